@@ -1,0 +1,4 @@
+"""The context engine: pure functions and bundled data. No I/O, clock or randomness."""
+
+# Raise this whenever the same arguments would plan different bytes. Stored state is scoped to it.
+ENGINE_VERSION = 1

@@ -1,0 +1,34 @@
+"""Where a history can be cut. Every strategy uses these points, so none can split a call from its results."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from policies.history import History
+
+
+class Cut(NamedTuple):
+    """Send the user message `carrier`, then everything from `kept`. Outside a tool loop the two are the same."""
+
+    carrier: int
+    kept: int
+
+    def tokens(self, history: History) -> int:
+        return history.tokens(self.kept) + (history.messages[self.carrier].tokens if self.carrier < self.kept else 0)
+
+    def positions(self, history: History) -> list[int]:
+        return [self.carrier] * (self.carrier < self.kept) + list(range(self.kept, len(history)))
+
+
+def cuts(history: History) -> Iterator[Cut]:
+    """Every valid cut, the deepest first. The deepest keeps the newest user message, or tool call with its results."""
+    messages = history.messages
+    for at in reversed(range(history.opening_of(1), len(messages))):
+        opening = history.opening_of(history.turns[at])
+        if at == opening:
+            yield Cut(at, at)
+        elif (
+            messages[at].role == "assistant"
+            and messages[at - 1].is_result
+            and (messages[at].calls or at + 1 < len(messages))
+        ):
+            yield Cut(opening, at)

@@ -1,0 +1,1 @@
+"""What is remembered of folded messages, and how it is found again."""

@@ -1,0 +1,175 @@
+"""Choosing the lines of the memory block."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from policies.memory import calls, files
+from policies.memory.items import Item
+from policies.memory.lifecycle import Assessor
+from policies.memory.quoting import Quoter
+from policies.memory.summaries import stale_value, usable
+from policies.state import Layer, Line, ModelSummary
+from policies.text.split import passages
+
+_MISSES = 8  # a layer is taken to be full after this many items in a row did not fit
+_FOCUS_MESSAGES = 8
+
+
+@dataclass
+class Composer:
+    """Fills the layers in order of precedence. `room` is what is left of the whole block."""
+
+    quoter: Quoter
+    assessor: Assessor
+    carrier: int
+    kept: int
+    working_memory: int
+    room: int
+    lines: list[Line] = field(default_factory=list)
+    unpinned: int = 0
+    _taken: set[int] = field(default_factory=set)
+    _spare: int = 0  # what earlier layers left of their shares
+
+    def compose(self, soft_room: int, profile: Sequence[Line], summaries: Sequence[ModelSummary]) -> None:
+        """Pins may use all of `room`. Everything else stays within `soft_room`."""
+        layers, settings = self.assessor.policy.layers, self.assessor.policy.memory
+        scored = [
+            (self.assessor.score(item), item) for item in self.quoter.ledger.items if self._is_folded(item.message)
+        ]
+        scored = [entry for entry in scored if entry[0] >= settings.drop_below]
+        scored.sort(key=lambda entry: (-entry[0], -entry[1].importance, -entry[1].number))
+        before = self.room
+        pins = [entry for entry in scored if entry[1].pinned]
+        self._fill(pins, self._share(layers.pinned), misses=len(pins) // 8 + _MISSES)
+        self.unpinned = sum(item.number not in self._taken for _, item in pins)
+        self.room = min(self.room, max(soft_room - (before - self.room), soft_room // 2))
+        self._tool_layers()
+        self._opening_request(self._share(layers.summary))
+        rest = [entry for entry in scored if not entry[1].pinned]
+        self._fill((entry for entry in rest if entry[1].said.kind == "rule"), self._share(layers.preferences))
+        self._spare = self._add_all(profile, self._spare)
+        facts = [entry for entry in rest if entry[1].said.kind in ("fact", "temporary")]
+        self._fill(facts, self._share(layers.facts) + self._spare // 2)
+        covered = self._model_summaries(summaries)
+        self._extractive_summary([entry for entry in rest if entry[1].message >= covered], self._share(layers.summary))
+
+    def _share(self, share: float) -> int:
+        return int(share * self.working_memory)
+
+    def _is_folded(self, at: int) -> bool:
+        return at < self.kept and at != self.carrier
+
+    def _add(self, lines: Sequence[Line], limit: int) -> int | None:
+        """Adds all of `lines` or none, and gives their cost."""
+        limit = min(limit, self.room)
+        if sum(len(line.text) for line in lines) > 8 * limit:
+            return None
+        cost = sum(map(self.quoter.cost, lines))
+        if cost > limit:
+            return None
+        self.room -= cost
+        self.lines += lines
+        return cost
+
+    def _add_all(self, lines: Iterable[Line], limit: int) -> int:
+        """Adds those that fit, and gives what is left of `limit`."""
+        for line in lines:
+            if self.quoter.allows(line.text):
+                limit -= self._add([line], limit) or 0
+        return limit
+
+    def _fill(
+        self, scored: Iterable[tuple[int, Item]], limit: int, layer: Layer | None = None, misses: int = _MISSES
+    ) -> None:
+        for _, item in scored:
+            if item.number in self._taken:
+                continue
+            group = [self.quoter.ledger.items[number] for number in self.quoter.ledger.linked(item.number)]
+            group = [member for member in group if member.number not in self._taken]
+            lines = [line for member in group if (line := self._line(member, layer))]
+            cost = self._add(lines, limit)
+            if cost is not None:
+                limit -= cost
+                self._taken.update(member.number for member in group)
+            elif not (misses := misses - 1):
+                break
+        self._spare = limit
+
+    def _line(self, item: Item, layer: Layer | None) -> Line | None:
+        if not self._is_folded(item.message) or not self.quoter.allows(item.said.text):
+            return None
+        last = self.assessor.steps(item)[-1]
+        # A withdrawn request still names its order, which the user may go on to ask about.
+        names_something = last.event == "withdrawn" and item.pinned and item.said.kind != "rule"
+        if last.state in ("archived", "discarded") and not names_something:
+            return None
+        if item.speaker != "user" and self.quoter.overriding(item.message, item.said.text):
+            return None
+        usual: Layer = "rule" if item.said.kind == "rule" else "detail" if last.state == "pending" else "fact"
+        linked = any(item.number in (change.old, change.new) for change in self.quoter.ledger.changes)
+        # Whatever overrides or is overridden shares one layer, so that the newest is read last.
+        line = self.quoter.item("fact" if linked else layer or usual, item, last.event, self.assessor.score(item))
+        return replace(line, state=last.state)
+
+    def _tool_layers(self) -> None:
+        history, layers = self.quoter.history, self.assessor.policy.layers
+        steps = list(calls.steps(history, len(history)))
+        folded = [step for step in steps if step.message < self.kept]
+        if not folded:
+            return
+        shown = [history.messages[self.carrier], *history.messages[self.kept : -1]]
+        visible = "\n".join(m.text + "".join(call.arguments for call in m.calls) for m in shown)
+        said = [m for m in history.messages[-2 * _FOCUS_MESSAGES :] if m.role == "assistant"]
+        focus = "\n".join(m.text + " ".join(call.arguments[:400] for call in m.calls) for m in said)
+        room = min(self._share(layers.files), self.room * 2 // 3)
+        self._add_all(files.file_lines(steps, self.kept, self.quoter, room, visible, focus), self.room)
+        room = min(self._share(layers.calls), self.room)
+        self._add_all(calls.call_lines(folded, self.quoter, room, visible), self.room)
+
+    def _opening_request(self, share: int) -> None:
+        history, ledger = self.quoter.history, self.quoter.ledger
+        at = history.opening_of(1)
+        left_behind = self.assessor.policy.scenes.archive and ledger.visits[-1].scene != 0
+        text = history.messages[at].text
+        if not self._is_folded(at) or left_behind or self.quoter.overriding(at, text):
+            return
+        own = [item for item in ledger.items[:200] if item.message == at]
+        if any(item.said.kind == "temporary" for item in own):
+            return
+        # An agent's first message is its whole task. A chat's only sets the scene.
+        is_task = any(message.calls for message in history.messages[at : at + 4])
+        limit = min(self.room * 3 // 4 if is_task else max(share, 60), self.room) - 10
+        tokens = history.messages[at].tokens
+        start, end = next(passages(text, max(10, len(text) * limit // tokens)), (0, 0))
+        whole = tokens <= limit
+        if not end or not (whole or is_task) or all(item.number in self._taken for item in own):
+            return
+        line = self.quoter.span("goal", at, start, text[start:end], "the opening request")
+        if self.quoter.allows(line.text) and self._add([line], self.room) is not None and whole:
+            self._taken.update(item.number for item in own)
+
+    def _model_summaries(self, summaries: Sequence[ModelSummary]) -> int:
+        """Adopts those that still hold, and gives the end of the last."""
+        history, policy, covered = self.quoter.history, self.assessor.policy, 0
+        scene_start = self.quoter.ledger.visits[-1].message if policy.scenes.archive else 0
+        for summary in reversed(usable(summaries, self.kept)):
+            if summary.start < scene_start or stale_value(summary, self.quoter.ledger):
+                continue
+            covers = f"turns {max(1, history.turns[summary.start])}-{history.turns[summary.end - 1]}"
+            line = Line(
+                "summary", summary.text, "assistant", 0, summary.start, reason="by the summariser", remark=covers
+            )
+            if self.quoter.allows(line.text) and self._add([line], self.room) is not None:
+                covered = max(covered, summary.end)
+                quoted = {(line.message, line.start) for line in self.lines}
+                fresh = [fact for fact in summary.facts if (fact.message, fact.start) not in quoted]
+                self._add_all((f for f in fresh if not self.quoter.overriding(f.message, f.text)), self.room)
+        return covered
+
+    def _extractive_summary(self, scored: Sequence[tuple[int, Item]], limit: int) -> None:
+        """The goal and the hard facts are in already. This adds what is open and what was asked and answered."""
+        self._fill((entry for entry in scored if "unfinished" in entry[1].said.cues), limit // 2, "open")
+        goals = [entry for entry in scored if entry[1].said.kind == "goal" and len(entry[1].said.terms) > 1]
+        self._fill(goals, limit // 2 + self._spare, "done")

@@ -1,0 +1,125 @@
+"""The regions of files that an agent has read or written, brought up to date with its later edits."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from policies.memory.calls import Step
+from policies.memory.quoting import Quoter
+from policies.state import Line
+from policies.text.lexicon import lexicon
+from policies.text.terms import terms
+from policies.wire.values import printable
+
+_NUMBERED = re.compile(r"^ *\d+(?:\t|→|\| ?|: )(.*)$", re.MULTILINE)
+_RECENT_STEPS = 200
+BLOCK_LINES = 12
+HALF = 10
+BIG = 60
+WRITTEN = 1.5
+BASE = 0.3
+
+
+@dataclass
+class _Region:
+    path: str
+    text: str
+    message: int
+    step: int  # the last one that showed or changed it
+    written: bool
+
+
+def file_lines(all_steps: Sequence[Step], kept: int, quoter: Quoter, room: int, visible: str, focus: str) -> list[Line]:
+    """The blocks most likely to be edited next. `focus` is what the agent has been saying lately."""
+    recent = all_steps[-_RECENT_STEPS:]
+    regions, last_used = _regions(recent)
+    wanted = set(terms(focus))
+    blocks = []
+    for order, region in enumerate(regions):
+        if region.message >= kept and not region.written:
+            continue
+        rows = region.text.split("\n")
+        age = len(recent) - (region.step + last_used[region.path]) / 2
+        weight = 0.5 ** (age / HALF) * min(1, (BIG / len(rows)) ** 0.5) * (WRITTEN if region.written else 1)
+        for start in range(0, len(rows), BLOCK_LINES):
+            block = rows[start : start + BLOCK_LINES]
+            held = set(terms("\n".join(block)))
+            relevance = len(held & wanted) / (len(held) + 4)
+            blocks.append((-round(weight * (BASE + relevance), 9), order, start, block))
+    chosen: dict[tuple[int, int], list[str]] = {}
+    known: set[tuple[str, str]] = set()
+    for _, order, start, block in sorted(blocks):
+        if room < 40:
+            break
+        path, text = regions[order].path, "\n".join(block)
+        fresh = [row for row in map(str.strip, block) if (path, row) not in known and row not in visible]
+        if not fresh or not quoter.allows(text):
+            continue
+        continues = (order, start - BLOCK_LINES) in chosen or (order, start + BLOCK_LINES) in chosen
+        cost = quoter.count(text) + (1 if continues else 10 + quoter.count(path))
+        if cost <= room:
+            room -= cost
+            chosen[order, start] = block
+            known.update((path, row) for row in fresh)
+    return _lines(chosen, regions, quoter)
+
+
+def _lines(chosen: dict[tuple[int, int], list[str]], regions: Sequence[_Region], quoter: Quoter) -> list[Line]:
+    runs: list[tuple[int, int, list[str]]] = []
+    for (order, start), block in sorted(chosen.items()):
+        if (order, start - BLOCK_LINES) in chosen:
+            runs[-1][2].extend(block)
+        else:
+            runs.append((order, start, list(block)))
+    reason = "a file region in use"
+    return [
+        quoter.span("files", regions[order].message, start, "\n" + "\n".join(rows), reason, remark=regions[order].path)
+        for order, start, rows in runs
+    ]
+
+
+def _regions(recent: Sequence[Step]) -> tuple[list[_Region], dict[str, int]]:
+    by_path: dict[str, list[_Region]] = {}
+    last_used: dict[str, int] = {}
+    for number, step in enumerate(recent):
+        arguments = step.arguments
+        path, result = _argument(arguments, "path"), step.result.text if step.result else ""
+        for known in by_path:
+            if known.rpartition("/")[2] in step.call.arguments:
+                last_used[known] = number
+        if not path or lexicon().has("failure", result[:200]):
+            continue
+        regions = by_path.setdefault(path, [])
+        last_used[path] = number
+        content, old, new = (_argument(arguments, name) for name in ("content", "old", "new"))
+        if content:
+            regions[:] = [_Region(path, content, step.message, number, True)]
+            continue
+        if old and not _apply_edit(regions, old, new, number) and new:
+            regions.append(_Region(path, new, step.message, number, True))
+        numbered = _NUMBERED.findall(result)
+        shown = "\n".join(numbered) if len(numbered) > 2 else "" if old or new else result
+        if shown.count("\n") > 1:
+            regions[:] = [region for region in regions if region.text not in shown]
+            regions.append(_Region(path, shown, step.message + 1, number, bool(new)))
+    return [region for regions in by_path.values() for region in regions], last_used
+
+
+def _apply_edit(regions: list[_Region], old: str, new: str, step: int) -> bool:
+    """Whether a region held the edited text. A region that held only part of it is out of date, and leaves."""
+    changed = {row.strip() for row in old.split("\n") if len(row.strip()) > 20 and row.strip() not in new}
+    applied = False
+    for region in list(regions):
+        if old in region.text:
+            region.text, applied = region.text.replace(old, new, 1), True
+            if region.written:
+                region.step = step
+        elif any(row in region.text for row in changed):
+            regions.remove(region)
+    return applied
+
+
+def _argument(arguments: dict[str, Any], meaning: str) -> str:
+    values = (arguments.get(name) for name in lexicon().file_arguments[meaning])
+    return printable(next((value for value in values if isinstance(value, str)), ""))

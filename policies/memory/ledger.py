@@ -1,0 +1,120 @@
+"""The ledger: every item of a conversation, with its corrections, reuse and scene. A function of the history."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from msgspec import structs
+
+from policies.history import History
+from policies.memory.corrections import changes_by, keys_of, normal
+from policies.memory.items import Change, Item
+from policies.memory.scenes import Visit, next_visit
+from policies.memory.statements import EXACT_KINDS, Statement, statements
+from policies.policy import Policy
+from policies.state import Mark
+
+_DIGITS = re.compile(r"\d+")
+_ROUTINE_AFTER = 3  # sentences that differ only in their numbers are a routine, not news
+
+
+@dataclass(slots=True)
+class Ledger:
+    end: int = 0
+    items: list[Item] = field(default_factory=list)
+    visits: list[Visit] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    changed: dict[int, tuple[Change, ...]] = field(default_factory=dict)  # by the item that is overridden
+    uses: dict[int, tuple[int, ...]] = field(default_factory=dict)  # turns at which an item came up again
+    repeated: dict[int, int] = field(default_factory=dict)  # an item, and the later one that says the same
+    _latest: dict[str, int] = field(default_factory=dict)  # by field or key
+    _by_value: dict[str, int] = field(default_factory=dict)
+    _by_text: dict[str, int] = field(default_factory=dict)
+    _patterns: dict[str, int] = field(default_factory=dict)
+
+    def linked(self, number: int) -> list[int]:
+        """An item with all that it overrides and that overrides it: none of them reads right alone."""
+        group = [number]
+        for member in group:
+            for change in self.changes:
+                if member in (change.old, change.new):
+                    group += [other for other in (change.old, change.new) if other not in group]
+        return group
+
+    def corrected(self, item: Item) -> list[Item]:
+        """The earlier items whose values `item` replaces or amends."""
+        return [self.items[c.old] for c in self.changes if c.new == item.number and c.kind != "withdrawn"]
+
+    def is_replaced(self, item: Item) -> bool:
+        """Whether nothing that made `item` a fact is left."""
+        gone = [change.value for change in self.changed.get(item.number, ()) if change.kind == "replaced"]
+        held = item.said.fields or item.said.values
+        return bool(gone) and all(any(old in value.text for old in gone) for value in held)
+
+    def extended(self, history: History, end: int, policy: Policy, names: dict[int, str]) -> "Ledger":
+        copies = {name: getattr(self, name).copy() for name in self.__slots__ if name != "end"}
+        ledger = replace(self, end=end, **copies)
+        for at in range(self.end, end):
+            said = statements(history.messages[at], policy)
+            if history.messages[at].role == "user":
+                name = names.get(at, ledger.visits[-1].name if ledger.visits else "")
+                if visit := next_visit(history, at, said, ledger.visits, name, detect=policy.scenes.detect):
+                    ledger.visits.append(visit)
+            for statement in said:
+                if statement.kind != "chatter":
+                    ledger._add(statement, history, at, policy)
+        return ledger
+
+    def _add(self, said: Statement, history: History, at: int, policy: Policy) -> None:
+        scene = self.visits[-1].scene if self.visits else 0
+        speaker, turn = history.messages[at].role, history.turns[at]
+        item = Item(len(self.items), said, speaker, at, turn, scene, said.importance, said.pinned)
+        twin = self._by_text.get(said.text)
+        if twin is not None and self.items[twin].speaker == speaker:
+            self.repeated[twin] = item.number
+            self.uses[item.number] = (*self.uses.get(twin, ())[-3:], turn)
+        elif said.values:
+            pattern = _DIGITS.sub("", said.text)
+            self._patterns[pattern] = count = self._patterns.get(pattern, 0) + 1
+            if count > _ROUTINE_AFTER:
+                item = structs.replace(item, importance=item.importance * 2 // 3)
+        if said.own and policy.memory.corrections:
+            item = self._override(item, changes_by(item, self.items, self.changed, self._latest, policy.memory))
+        self.items.append(item)
+        self._by_text[said.text] = item.number
+        if said.own and "question" not in said.cues:
+            self._latest.update((key, item.number) for key, _ in keys_of(item))
+        for value in said.values:
+            if value.kind in EXACT_KINDS or (len(value.text) > 2 and value.kind in ("amount", "number")):
+                first = self._by_value.setdefault(normal(value.text), item.number)
+                if self.items[first].turn != turn:
+                    self.uses[first] = (*self.uses.get(first, ())[-3:], turn)
+
+    def _override(self, item: Item, changes: Sequence[Change]) -> Item:
+        """Record `changes`. The correcting item takes over the standing of what it corrects."""
+        for change in changes:
+            old = self.items[change.old]
+            self.changes.append(change)
+            self.changed[old.number] = (*self.changed.get(old.number, ()), change)
+            pinned = item.pinned or old.pinned
+            item = structs.replace(item, importance=max(item.importance, old.importance), pinned=pinned)
+        return item
+
+
+def ledger_of(history: History, end: int, policy: Policy, marks: Sequence[Mark] = ()) -> Ledger:
+    names = {mark.message: mark.scene for mark in marks if mark.scene and mark.message < end}
+    key = (Ledger, policy.fingerprint)
+    known = history.recall_derived(key, end, _Memo(0, Ledger(), {}))
+    if known.names != {at: name for at, name in names.items() if at < known.end}:
+        known = _Memo(0, Ledger(), {})
+    if known.end < end:
+        known = _Memo(end, known.ledger.extended(history, end, policy, names), names)
+    history.keep_derived(key, known, slots=3)
+    return known.ledger
+
+
+@dataclass(frozen=True, slots=True)
+class _Memo:
+    end: int
+    ledger: Ledger
+    names: dict[int, str]  # the scene names that it was built with

@@ -1,0 +1,130 @@
+"""An item's score and state. Both follow from the ledger, so they are worked out when needed and never stored."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from policies.memory.items import Item
+from policies.memory.ledger import Ledger
+from policies.policy import Policy
+from policies.state import Mark
+
+ItemState = Literal["pending", "active", "referenced", "archived", "discarded"]
+
+_LIVE: tuple[ItemState, ...] = ("pending", "active", "referenced")
+
+# Event: the states that it applies in, and where it leads. In any other state it changes nothing.
+TRANSITIONS: dict[str, tuple[tuple[ItemState, ...], ItemState]] = {
+    "pinned": (("pending",), "active"),
+    "scored high": (("pending",), "active"),
+    "used again": ((*_LIVE, "archived"), "referenced"),
+    "faded": (("active", "referenced"), "pending"),
+    "scored low": (_LIVE, "archived"),
+    "scene left": (_LIVE, "archived"),
+    "scene restored": (("archived",), "active"),
+    "task ended": ((*_LIVE, "archived"), "discarded"),
+    "expired": ((*_LIVE, "archived"), "discarded"),
+    "repeated": ((*_LIVE, "archived"), "discarded"),
+    "replaced": ((*_LIVE, "archived"), "discarded"),
+    "withdrawn": ((*_LIVE, "archived"), "discarded"),
+}
+
+_REUSE_POINTS = 8
+_RELEVANCE_POINTS = 30
+# A stated value stays as true as it was, so half of its importance does not decay.
+_FLOOR = 0.5
+
+
+class Step(NamedTuple):
+    turn: int
+    event: str
+    state: ItemState
+
+
+def mark_at(marks: Sequence[Mark], message: int) -> Mark | None:
+    position = bisect_right(marks, message, key=lambda mark: mark.message)
+    return marks[position - 1] if position else None
+
+
+@dataclass
+class Assessor:
+    """Judges items as of one request."""
+
+    ledger: Ledger
+    policy: Policy
+    turn: int
+    request_terms: set[int]
+    marks: Sequence[Mark] = ()
+    now: float = 0
+
+    def score(self, item: Item) -> int:
+        if item.pinned:
+            return 100
+        said, settings = item.said, self.policy.memory
+        uses = self.ledger.uses.get(item.number, ())
+        weight = 1.0
+        if not said.lasting:
+            weight = 0.5 ** ((self.turn - (uses[-1] if uses else item.turn)) / settings.half_life_turns)
+            if settings.half_life_hours and (mark := mark_at(self.marks, item.message)):
+                weight *= 0.5 ** (max(0, self.now - mark.at) / 3600 / settings.half_life_hours)
+            if said.values:
+                weight = _FLOOR + (1 - _FLOOR) * weight
+        shared = len(self.request_terms.intersection(said.terms))
+        relevance = shared and shared / min(len(self.request_terms), len(said.terms) + 2)
+        return min(
+            99, int(item.importance * weight + _REUSE_POINTS * min(len(uses), 2) + _RELEVANCE_POINTS * relevance)
+        )
+
+    def steps(self, item: Item) -> list[Step]:
+        steps = [Step(item.turn, "mentioned", "pending")]
+        for turn, event in self._events(item):
+            sources, target = TRANSITIONS[event]
+            if steps[-1].state in sources:
+                steps.append(Step(turn, event, target))
+        return steps
+
+    def _events(self, item: Item) -> list[tuple[int, str]]:
+        ledger, settings = self.ledger, self.policy.memory
+        events = []
+        if item.pinned or item.importance > settings.keep_above:
+            events.append((item.turn, "pinned" if item.pinned else "scored high"))
+        events += [(turn, "used again") for turn in ledger.uses.get(item.number, ()) if turn >= item.turn]
+        if item.number in ledger.repeated:
+            events.append((ledger.items[ledger.repeated[item.number]].turn, "repeated"))
+        for change in ledger.changed.get(item.number, ()):
+            if change.kind == "withdrawn" or (change.kind == "replaced" and not self._outlives(item)):
+                events.append((ledger.items[change.new].turn, change.kind))
+        if item.said.kind == "temporary":
+            events += [(turn, "task ended") for turn in self._task_ends if turn > item.turn][:1]
+            if self.turn > item.turn + settings.temporary_turns:
+                events.append((item.turn + settings.temporary_turns, "expired"))
+        events.sort(key=lambda event: event[0])
+        return events + self._present_events(item)
+
+    def _present_events(self, item: Item) -> list[tuple[int, str]]:
+        if item.pinned:
+            return []
+        settings, score, visits = self.policy.memory, self.score(item), self.ledger.visits
+        if self.policy.scenes.archive and not item.said.lasting and visits:
+            after = bisect_right(visits, item.message, key=lambda visit: visit.message)
+            if after < len(visits):
+                back = [(visits[-1].turn, "scene restored")] if visits[-1].scene == item.scene else []
+                return [(visits[after].turn, "scene left"), *back]
+        event = (
+            "scored high" if score > settings.keep_above else "faded" if score >= settings.drop_below else "scored low"
+        )
+        return [(self.turn, event)]
+
+    def _outlives(self, item: Item) -> bool:
+        """Whether it says anything that the statements that replaced its values do not."""
+        left = set(item.said.terms)
+        for change in self.ledger.changed[item.number]:
+            if change.kind == "replaced":
+                left -= {*change.value_terms, *self.ledger.items[change.new].said.terms}
+        return bool(left)
+
+    @cached_property
+    def _task_ends(self) -> list[int]:
+        return [visit.turn for visit in self.ledger.visits if visit.cause in ("closing", "announced", "named")]

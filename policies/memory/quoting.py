@@ -1,0 +1,90 @@
+"""Turning items and passages into lines, and filling a layer with them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from policies.history import History
+from policies.memory.items import Item
+from policies.memory.ledger import Ledger
+from policies.memory.lifecycle import mark_at
+from policies.state import Discard, Layer, Line, Mark
+from policies.tokens import Counter, counter
+
+LABEL_TOKENS = 7
+REPLACED = "[replaced]"
+
+
+def day(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp, UTC).date().isoformat()
+
+
+def whole_value(value: str) -> re.Pattern[str]:
+    """Matches `value`, but not 598 inside 5980 or red inside hundred."""
+    return re.compile(rf"(?<![A-Za-z\d])(?<!\d[.,]){re.escape(value)}(?![A-Za-z\d]|[.,]\d)", re.IGNORECASE)
+
+
+def holds(text: str, value: str) -> bool:
+    return value.lower() in text.lower() and whole_value(value).search(text) is not None
+
+
+def is_discarded(text: str, discards: Iterable[Discard]) -> bool:
+    return any(d.text in text or any(holds(text, value) for value in d.values) for d in discards)
+
+
+@dataclass
+class Quoter:
+    history: History
+    ledger: Ledger
+    marks: Sequence[Mark] = ()
+    now: float = 0
+    discards: Sequence[Discard] = ()
+    count: Counter = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.count = counter(self.history.encoding)
+
+    def cost(self, line: Line) -> int:
+        return LABEL_TOKENS + self.count(line.text) + ((line.remark and 2 + self.count(line.remark)) or 0)
+
+    def allows(self, text: str) -> bool:
+        return not self.discards or not is_discarded(text, self.discards)
+
+    def span(
+        self, layer: Layer, at: int, start: int, text: str, reason: str, *, score: int = 0, remark: str = ""
+    ) -> Line:
+        role = self.history.messages[at].role
+        speaker = role if role in ("user", "assistant", "system", "developer") else "tool"
+        remark = ", ".join(filter(None, [self._date(at), remark]))
+        return Line(layer, text, speaker, self.history.turns[at], at, start, "", score, reason, remark)
+
+    def item(self, layer: Layer, item: Item, reason: str, score: int = 0) -> Line:
+        """The item as it stands now: a replaced value is blanked, and any other change is pointed at."""
+        text, remarks = item.said.text, []
+        for change in self.ledger.changed.get(item.number, ()):
+            remarks.append(f"{change.kind} at turn {self.ledger.items[change.new].turn}")
+            if change.kind == "replaced":
+                text = whole_value(change.value).sub(REPLACED, text)
+        remark = ", ".join(dict.fromkeys(remarks))
+        return self.span(layer, item.message, item.said.start, text, reason, score=score, remark=remark)
+
+    def overriding(self, at: int, text: str) -> list[Item]:
+        """The later items without which `text`, from message `at`, would mislead."""
+        found: dict[int, Item] = {}
+        for change in self.ledger.changes:
+            old, new = self.ledger.items[change.old], self.ledger.items[change.new]
+            if change.old in found:
+                found[new.number] = new
+            elif at < new.message:
+                in_exchange = old.message <= at <= old.message + 1
+                # A short value such as "2" means the same thing only next to where it was said.
+                spreads = len(change.value) > 2 or not change.value.isascii()
+                if holds(text, change.value) and (spreads or in_exchange) if change.value else in_exchange:
+                    found[new.number] = new
+        return list(found.values())
+
+    def _date(self, at: int) -> str:
+        """Dates appear once a conversation spans days."""
+        mark = mark_at(self.marks, at)
+        return day(mark.at) if mark and self.marks[0].at // 86400 != self.now // 86400 else ""

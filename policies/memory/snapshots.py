@@ -1,0 +1,47 @@
+"""A scene's snapshot: the statements that mattered in it."""
+
+from typing import NamedTuple
+
+from policies.history import History
+from policies.memory.ledger import Ledger
+from policies.memory.quoting import Quoter
+from policies.state import Line
+
+_MOST_ITEMS = 12
+_NAME_CHARS = 60
+
+
+class SceneSnapshot(NamedTuple):
+    number: int
+    name: str  # the client's name for the scene, or the words that opened it
+    first_turn: int
+    last_turn: int
+    lines: tuple[Line, ...]
+
+
+def scene_snapshots(history: History, ledger: Ledger) -> list[SceneSnapshot]:
+    """One for each scene that the conversation has left at some point."""
+    last_turns = {
+        visit.scene: following.turn - 1 for visit, following in zip(ledger.visits, ledger.visits[1:], strict=False)
+    }
+    by_scene: dict[int, list[int]] = {scene: [] for scene in last_turns}
+    for item in ledger.items:
+        by_scene.get(item.scene, []).append(item.number)
+    snapshots = []
+    for scene, last_turn in last_turns.items():
+        opening = ledger.visits[scene]
+        name = opening.name or " ".join(history.messages[opening.message].text[:_NAME_CHARS].split())
+        snapshots.append(SceneSnapshot(scene, name, opening.turn, last_turn, _lines(history, ledger, by_scene[scene])))
+    return snapshots
+
+
+def snapshot_lines(history: History, ledger: Ledger, scene: int) -> tuple[Line, ...]:
+    return _lines(history, ledger, [item.number for item in ledger.items if item.scene == scene])
+
+
+def _lines(history: History, ledger: Ledger, numbers: list[int]) -> tuple[Line, ...]:
+    fresh = (number for number in numbers if number not in ledger.repeated)
+    best = sorted(fresh, key=lambda number: -ledger.items[number].importance)[:_MOST_ITEMS]
+    quoter = Quoter(history, ledger)
+    with_corrections = sorted({member for number in best for member in ledger.linked(number)})
+    return tuple(quoter.item("scene", ledger.items[number], "a restored snapshot") for number in with_corrections)

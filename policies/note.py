@@ -1,0 +1,153 @@
+"""The note on the newest user message: what the application changed, and what is recalled for this turn."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from policies.budget import Limits
+from policies.business import shown_state
+from policies.draft import FRAME_TOKENS, Draft
+from policies.memory.gate import Gate
+from policies.memory.index import MESSAGE, START, VOICE, Floats, Index, index_of
+from policies.memory.recall import Search, Shown, quote_passages, ranked
+from policies.memory.scenes import topic_terms
+from policies.policy import Policy
+from policies.state import Block, Fold, Layer, Line, State
+from policies.text.lexicon import lexicon
+from policies.tokens import counter
+
+_VISIBLE_MESSAGES = 4
+_CACHE_READ, _CACHE_WRITE = 0.1, 1.25
+SPEND = 0.5
+
+
+def recall_room(policy: Policy, limits: Limits) -> int:
+    return min(policy.recall.max_tokens, int(policy.layers.recall * limits.working_memory))
+
+
+@dataclass
+class Notetaker:
+    draft: Draft
+    state: State  # without a note on the newest message
+
+    @cached_property
+    def given(self) -> list[Line]:
+        """Lines from outside the history that the prompt does not hold yet."""
+        draft, extras = self.draft, self.draft.extras
+        lines = [draft.business] if draft.business and draft.business != shown_state(self.state) else []
+        if outside := [*extras.facts, *extras.restored, *extras.profile]:
+            shown = {(line.source, line.start) for block in self.state.blocks for line in block.lines}
+            lines += [line for line in outside if (line.source, line.start) not in shown]
+        return lines
+
+    @cached_property
+    def needed_tokens(self) -> int:
+        """The room without which the note is not worth having, so that a fold has to make it."""
+        count = counter(self.draft.history.encoding)
+        given = sum(count(line.text) + 20 for line in self.given)
+        recall = self._recall_tokens * 3 // 4 if self._is_urgent else 0
+        return given + recall + FRAME_TOKENS if given or recall else 0
+
+    def note(self, room: int) -> Block | None:
+        lines = list(self.given)
+        tokens = min(self._recall_tokens, room - FRAME_TOKENS - sum(len(line.text) // 3 + 20 for line in lines))
+        if tokens > 30 and self.state.fold:
+            lines += self._recalled(self.state.fold, tokens)
+        if not lines:
+            return None
+        note = self.draft.block("note", lines, room, self.draft.deepest.carrier)
+        return note if note.lines else None
+
+    @cached_property
+    def _gate(self) -> Gate | None:
+        fold, history, policy = self.state.fold, self.draft.history, self.draft.policy
+        if not fold or "retrieve" not in policy.strategies or not len(index := index_of(history, fold.kept)):
+            return None
+        newest = self.draft.deepest.carrier
+        search = Search(index, history.messages[newest].text, policy.recall, self.draft.extras.similarities)
+        return Gate(search, history.messages[max(fold.kept, newest - _VISIBLE_MESSAGES) : newest])
+
+    @cached_property
+    def _named_turn(self) -> int | None:
+        gate = self._gate
+        turn = lexicon().turn_named(gate.search.text) if gate and "turn_reference" in gate.cues else None
+        return turn if turn and turn < self.draft.history.turn else None
+
+    @cached_property
+    def _returns(self) -> bool:
+        """Whether the user's words, or the scene that the client names, go back to an earlier scene."""
+        draft = self.draft
+        if draft.marks[-1].scene and draft.marks[-1].message == draft.deepest.carrier:
+            visit = draft.ledger(len(draft.history)).visits[-1]
+            if visit.cause == "return" and visit.message == draft.deepest.carrier:
+                return True
+        return self._gate is not None and "return" in self._gate.cues
+
+    @property
+    def _is_urgent(self) -> bool:
+        return self._gate is not None and bool(self._named_turn or self._returns or self._gate.is_urgent)
+
+    @cached_property
+    def _recall_tokens(self) -> int:
+        draft = self.draft
+        if self._gate is None:
+            return 0
+        most = recall_room(draft.policy, draft.limits)
+        if self._is_urgent:
+            return most
+        if self._lost_previous_exchange:
+            return most // 2
+        # A hunch may spend part of what folding saves on this request, so recall never turns the saving into a loss.
+        saved = (draft.limits.fixed + draft.history.tokens() - draft.size(self.state)) * _CACHE_READ / _CACHE_WRITE
+        return int(min(most, saved) * SPEND * self._gate.hunch)
+
+    @property
+    def _lost_previous_exchange(self) -> bool:
+        """It was too large to keep, and "shorten that" is about it."""
+        fold = self.state.fold
+        return fold is not None and fold.kept == self.draft.deepest.carrier and fold.seen == fold.kept
+
+    def _recalled(self, fold: Fold, tokens: int) -> list[Line]:
+        assert self._gate
+        search, history = self._gate.search, self.draft.history
+        index = search.index
+        scores, reason = search.scores(), "matches the newest message"
+        if self.draft.policy.scenes.archive and not self._is_urgent:
+            scores = scores * self._within(index, self.draft.ledger(len(history)).visits[-1].message, len(history))
+        if self._named_turn:
+            start, end = history.opening_of(self._named_turn), history.opening_of(self._named_turn + 1)
+            scores, reason = scores + 8 * self._beginnings(index, start, end), f"turn {self._named_turn} is asked for"
+        elif self._returns and not ("return" in self._gate.cues and topic_terms(search.text) and search.coverage > 0.1):
+            scores, reason = self._snapshots(index), "the user returns to this scene"
+        elif self._lost_previous_exchange:
+            scores = scores + 2 * self._beginnings(index, history.opening_of(history.turn - 1), len(history))
+        quoted = {line.text for block in self.state.blocks for line in block.lines}
+        shown = Shown(quoted, fold.carrier, fold.kept)
+        layer: Layer = "scene" if self._returns else "recall"
+        return quote_passages(index, ranked(index, scores), self.draft.quoter(fold.seen), tokens, shown, layer, reason)
+
+    def _snapshots(self, index: Index) -> Floats:
+        """The scene that is meant comes first. "Earlier" is vague, so the others follow, by how much they hold."""
+        ledger = self.draft.ledger(len(self.draft.history))
+        weight: dict[int, int] = {}
+        for item in ledger.items:
+            if item.number not in ledger.repeated:
+                weight[item.scene] = max(weight.get(item.scene, 0), item.importance)
+        scores = np.zeros(len(index))
+        for visit, following in zip(ledger.visits, ledger.visits[1:], strict=False):
+            rank = 2 if visit.scene == ledger.visits[-1].scene else weight.get(visit.scene, 0) / 100
+            rank += 0.3 / (1 + visit.scene)
+            scores += rank * self._beginnings(index, visit.message, following.message)
+        return scores
+
+    @staticmethod
+    def _within(index: Index, start: int, end: int) -> Floats:
+        return np.where((index.table[MESSAGE] >= start) & (index.table[MESSAGE] < end), 1.0, 0.0)
+
+    def _beginnings(self, index: Index, start: int, end: int) -> Floats:
+        """Weights for a stretch of messages: its first ones before its last, and talk before long replies."""
+        table = index.table
+        later = (table[MESSAGE] - start).clip(0) / 12 + table[START] / 1000 + (table[VOICE] == 0) / 2
+        weights: Floats = self._within(index, start, end) / (1 + later)
+        return weights

@@ -1,0 +1,66 @@
+# Serves chats and agents alike. Every other policy starts from these values.
+name: default
+# Plan and log each prompt, but forward the original.
+shadow: false
+# truncate: drop old turns. summarise: keep rules, facts and a summary of them. retrieve: recall them on demand.
+# Any strategy implies truncate. With none, requests are only logged.
+strategies: [truncate, summarise, retrieve]
+
+budget:
+  tokens: null                   # the whole prompt, tools included; `--budget` sets it
+  working_memory: 24000          # without `tokens`: this much on top of the system prompt and tools,
+  window_share: 0.7              # but at most this share of the model's window
+  encoding: cl100k_base_offline  # any tiktoken encoding; others are downloaded at start-up
+  oversize_user_message: refuse  # past the model's window: refuse, or clip its middle
+
+fold:
+  trigger: 1.0                   # fold when this share of working memory is full,
+  depth: 0.4                     # down to at most this share
+  recent_turns: 6                # turns kept verbatim, as far as they fit `layers.recent`
+  early: []                      # also fold below budget at: scene_change, withdrawal, closing
+
+# The most that each layer takes, as shares of working memory.
+layers:
+  recent: 0.12                   # verbatim turns; the previous exchange stays even when it is larger
+  pinned: 0.3                    # standing rules and pinned fields; these alone may exceed `fold.depth`
+  preferences: 0.1
+  facts: 0.05
+  summary: 0.03
+  calls: 0.15                    # tool calls and the ids that they returned
+  files: 0.15                    # the file regions that an agent is working on
+  recall: 0.45                   # the note on the newest turn
+
+memory:
+  keep_above: 60                 # items that score more stay verbatim
+  drop_below: 30                 # items that score less leave; those between go into the summary
+  half_life_turns: 40
+  half_life_hours: null          # also decay with time
+  temporary_turns: 12            # "for now" details expire after this many turns, or when their task ends
+  corrections: true              # a corrected value replaces the old one
+  pinned_fields: [name, city, address, phone, email, user_id, order_number, ticket, invoice_title, budget, deadline,
+                  tier]
+  fields: {}                     # your own, such as  plate: {patterns: ['plate is ([A-Z0-9-]+)']}
+  rule_patterns: []              # a user's statement that matches one of these is a standing rule
+
+scenes:
+  detect: true                   # notice changes of topic; `x-ctxfold-scene` names them instead
+  archive: false                 # leave other scenes' facts out of the memory, even when there is room
+
+summary:
+  tokens: 400                    # the length asked of a summariser model
+  levels: 2                      # model summaries kept side by side before the older ones roll up
+
+recall:
+  max_tokens: 3000
+  gate: true                     # spend on recall only when folded passages answer better than visible ones
+  embeddings: 0.5                # weight of meaning against words; 0 is lexical only
+  first_person: 1.8              # how much more a speaker's statements about themselves count
+  neighbours: 0.5                # credit that a match passes to the messages around it
+
+state:
+  required: []                   # business-state fields that show as unknown until they are set
+
+profile:
+  enabled: true                  # needs `x-ctxfold-user`
+  facts_per_turn: 5
+  expire_days: null

@@ -1,0 +1,5 @@
+# Forwards every request byte for byte, and logs it.
+name: passthrough
+strategies: []
+profile:
+  enabled: false

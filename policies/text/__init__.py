@@ -1,0 +1,1 @@
+"""Language: sentences, search terms, cues, values and embeddings."""

@@ -1,0 +1,155 @@
+"""The patterns in policies/language, compiled."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache, cached_property
+from importlib.resources import files
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import re2
+import yaml
+
+# Each character maps to one character, so offsets in the plain form hold in the original.
+_PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2019: 0x27, 0x3000: 0x20, 0xA0: 0x20}
+_FLAGS = re.IGNORECASE | re.ASCII
+
+
+class Value(NamedTuple):
+    kind: str  # a kind of value, or the name of a field
+    text: str
+    start: int
+
+
+class Scan(NamedTuple):
+    cues: frozenset[str]
+    values: tuple[Value, ...]
+    fields: tuple[Value, ...]
+    key: str
+
+
+def plain(text: str) -> str:
+    return text if text.isascii() else text.translate(_PLAIN)
+
+
+def capture(kind: str, found: re.Match[str], original: str) -> Value:
+    start, end = found.span(found.lastindex or 0)
+    return Value(kind, original[start:end].rstrip(" .。"), start)
+
+
+class Lexicon:
+    """RE2 says which patterns match, skipping those whose words are absent; Python's engine then finds the spans."""
+
+    def __init__(self, languages: list[dict[str, Any]]) -> None:
+        self._languages = languages
+        self.single_fields = {name for name, field in self._entries("fields") if field.get("single")}
+        self.field_names = list(dict.fromkeys(name for name, _ in self._entries("fields")))
+        self.stopwords = frozenset(self._words("stopwords"))
+        self.separators = self._words("separators")
+        self.stemmer: str = next(language["stemmer"] for language in languages if "stemmer" in language)
+        self.abbreviations = frozenset(word for language in languages for word in language.get("abbreviations", ()))
+        self.file_arguments: dict[str, list[str]] = dict(self._entries("file_arguments"))
+        self._numerals: dict[str, int] = dict(self._entries("numerals"))
+
+    def cues(self, text: str) -> frozenset[str]:
+        rules = self._rules
+        return frozenset(rules[hit][1] for hit in self._filter.Match(plain(text)) or () if rules[hit][0] == "cues")
+
+    def has(self, cue: str, text: str) -> bool:
+        return _compiled(self._cue_patterns[cue]).search(plain(text)) is not None
+
+    def without(self, cue: str, text: str) -> str:
+        return _compiled(self._cue_patterns[cue]).sub(" ", plain(text))
+
+    def scan(self, sentence: str) -> Scan:
+        text = plain(sentence)
+        cues, key = set(), ""
+        found: dict[str, list[Value]] = {"values": [], "fields": []}
+        for hit in sorted(self._filter.Match(text) or ()):
+            section, name, pattern = self._rules[hit]
+            if section == "cues":
+                cues.add(name)
+            elif section == "keys":
+                key = match[1].lower() if (match := _compiled(pattern).search(text)) else key
+            else:
+                for match in _compiled(pattern).finditer(text):
+                    _add_unless_overlapping(found[section], capture(name, match, sentence))
+        return Scan(frozenset(cues), tuple(found["values"]), tuple(found["fields"]), key)
+
+    def turn_named(self, text: str) -> int | None:
+        """The turn that "what I said in turn 3" points at."""
+        if not (found := _compiled(self._cue_patterns["turn_reference"]).search(plain(text))):
+            return None
+        word = found[found.lastindex or 0].lower()
+        if word.isdigit():
+            return int(word[:9])
+        number = 0
+        for digit in [self._numerals[word]] if word in self._numerals else map(self._numerals.__getitem__, word):
+            number = (number or 1) * 10 if digit == 10 else number + digit
+        return number
+
+    @cached_property
+    def _rules(self) -> list[tuple[str, str, str]]:
+        """Section, name and pattern, with the kinds of value in their order of precedence."""
+        grouped: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for language in self._languages:
+            sections = {
+                "cues": language.get("cues", {}),
+                "values": language.get("values", {}),
+                "fields": {name: field["patterns"] for name, field in language.get("fields", {}).items()},
+                "keys": {"": language.get("keys", [])},
+            }
+            for section, entries in sections.items():
+                for name, patterns in entries.items():
+                    grouped[section, name] += [_expanded(p, language.get("macros", {})) for p in patterns]
+        return [(section, name, pattern) for (section, name), patterns in grouped.items() for pattern in patterns]
+
+    @cached_property
+    def _filter(self) -> Any:
+        options = re2.Options()
+        options.case_sensitive = False
+        options.max_mem = 1 << 19
+        options.log_errors = False  # a full automaton only makes RE2 take its slower path
+        patterns = re2.Filter()
+        for _, _, pattern in self._rules:
+            patterns.Add(pattern, options)
+        patterns.Compile()
+        return patterns
+
+    @cached_property
+    def _cue_patterns(self) -> dict[str, str]:
+        grouped = groupby((rule for rule in self._rules if rule[0] == "cues"), key=lambda rule: rule[1])
+        return {name: "|".join(rule[2] for rule in rules) for name, rules in grouped}
+
+    def _entries(self, section: str) -> Iterator[tuple[str, Any]]:
+        for language in self._languages:
+            yield from language.get(section, {}).items()
+
+    def _words(self, section: str) -> list[str]:
+        return [word for language in self._languages for word in language.get(section, "").split()]
+
+
+@cache
+def lexicon() -> Lexicon:
+    sources = sorted((files("policies") / "language").iterdir(), key=lambda f: (f.name != "common.yaml", f.name))
+    return Lexicon([yaml.load(source.read_bytes(), yaml.CSafeLoader) for source in sources])
+
+
+def builtin_field_names() -> list[str]:
+    return lexicon().field_names
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, _FLAGS)
+
+
+def _expanded(pattern: str, macros: dict[str, str]) -> str:
+    return re.sub(r"\{([a-z]+)\}", lambda found: macros[found[1]], pattern)
+
+
+def _add_unless_overlapping(values: list[Value], new: Value) -> None:
+    end = new.start + len(new.text)
+    if new.text and not any(value.start < end and new.start < value.start + len(value.text) for value in values):
+        values.append(new)

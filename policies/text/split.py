@@ -1,0 +1,49 @@
+"""Cutting text into sentences and passages, as offsets, so that quotations stay verbatim."""
+
+import re
+from collections.abc import Iterator
+
+from policies.text.lexicon import lexicon
+
+Span = tuple[int, int]
+
+LONGEST_SENTENCE = 600
+
+_SENTENCE_END = re.compile(r"[.!?][\"')”]?(?=\s)|[。！？]+[”’）]?|\n")
+_BREAKS = (("\n",), (". ", "? ", "! ", "。", "！", "？"), ("; ", ", ", "；", "，"), (" ",))
+
+
+def sentences(text: str, start: int = 0, end: int | None = None) -> Iterator[Span]:
+    end = len(text) if end is None else end
+    for found in _SENTENCE_END.finditer(text, start, end):
+        if found[0] == "." and _ends_in_abbreviation(text[max(start, found.start() - 8) : found.start()]):
+            continue
+        yield from passages(text, LONGEST_SENTENCE, start, found.end())
+        start = found.end()
+    yield from passages(text, LONGEST_SENTENCE, start, end)
+
+
+def passages(text: str, longest: int, start: int = 0, end: int | None = None) -> Iterator[Span]:
+    """Spans of at most `longest` characters, ending at the strongest break in their second half."""
+    end = len(text) if end is None else end
+    while start < end:
+        stop = end if end - start <= longest else _break_between(text, start + longest // 3, start + longest)
+        piece = text[start:stop]
+        if stripped := piece.strip():
+            first = start + len(piece) - len(piece.lstrip())
+            yield first, first + len(stripped)
+        start = stop
+
+
+def _break_between(text: str, low: int, high: int) -> int:
+    for marks in _BREAKS:
+        if (at := max(text.rfind(mark, low, high) for mark in marks)) >= 0:
+            return at + 1
+    return high
+
+
+def _ends_in_abbreviation(before: str) -> bool:
+    word = before.rpartition(" ")[2]
+    is_initial = len(word) == 1 and word.isupper()
+    is_list_number = word == before.strip() and len(word) < 3 and word.isdigit()
+    return is_initial or is_list_number or word.lower() in lexicon().abbreviations

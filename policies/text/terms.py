@@ -1,0 +1,59 @@
+"""Search terms: stems for spaced scripts and character pairs for CJK, each as a stable 32-bit number."""
+
+import re
+import unicodedata
+from functools import cache
+from operator import add
+from threading import Lock
+from zlib import crc32
+
+import Stemmer
+
+from policies.text.lexicon import lexicon
+
+CJK = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+
+_WORD = re.compile(r"[^\W_]+")
+_SPACED = bytes(code if chr(code).isalnum() else 32 for code in range(128)).lower().ljust(256)
+_CACHED_WORDS = 60_000
+_LONGEST_WORD = 64
+
+
+class _Stems(dict[bytes, int]):
+    """A word's term, or 0 for a stopword."""
+
+    def __init__(self) -> None:
+        self._stemmer = Stemmer.Stemmer(lexicon().stemmer, 0)
+        self._stemming = Lock()  # a stemmer holds the word that it is working on
+
+    def __missing__(self, word: bytes) -> int:
+        if len(word) > _LONGEST_WORD:
+            return crc32(word)
+        if len(self) > _CACHED_WORDS:
+            self.clear()
+        text = word.decode()
+        with self._stemming:
+            term = self[word] = 0 if text in lexicon().stopwords else crc32(self._stemmer.stemWord(text).encode())
+        return term
+
+
+def terms(text: str) -> list[int]:
+    if text.isascii():
+        return list(filter(None, map(_stems().__getitem__, text.encode().translate(_SPACED).split())))
+    text = unicodedata.normalize("NFKC", text).lower()
+    found: list[int] = []
+    if runs := CJK.findall(text):
+        text = CJK.sub(" ", text)
+        for run in _separators().sub(" ", " ".join(runs)).split():
+            found += map(crc32, map(str.encode, map(add, run, run[1:]) if len(run) > 1 else run))
+    return found + list(filter(None, map(_stems().__getitem__, map(str.encode, _WORD.findall(text)))))
+
+
+@cache
+def _stems() -> _Stems:
+    return _Stems()
+
+
+@cache
+def _separators() -> re.Pattern[str]:
+    return re.compile("|".join(sorted(lexicon().separators, key=len, reverse=True)))

@@ -1,0 +1,1 @@
+"""Everything that ctxfold knows about the chat-completions wire format."""
