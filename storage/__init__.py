@@ -1,0 +1,1 @@
+"""The log and all stored state, on SQLite or PostgreSQL."""

@@ -1,0 +1,104 @@
+"""Content-addressed pieces, and chains of them that hold a list of messages."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from blake3 import blake3
+from msgspec import Struct
+
+from storage.database import batches, insert_new
+from storage.tables import pieces
+
+HASH_BYTES = 16
+NOTHING = bytes(HASH_BYTES)
+_RUN_LENGTH = 16
+
+_FETCH = sa.select(pieces.c.hash, pieces.c.refs, pieces.c.body).where(
+    pieces.c.hash.in_(sa.bindparam("hashes", expanding=True))
+)
+
+
+class Damaged(Exception):
+    """A stored record does not match its hashes."""
+
+
+class Piece(NamedTuple):
+    refs: bytes
+    body: bytes
+
+
+class Chain(Struct, frozen=True, array_like=True):
+    """A list of messages. A run is a piece that refers to the run before it and to sixteen messages."""
+
+    run: bytes = NOTHING
+    rest: tuple[bytes, ...] = ()
+
+
+def hash_of(piece: Piece) -> bytes:
+    hasher = blake3(b"%d:%s" % (len(piece.refs), piece.refs))
+    return hasher.update(piece.body).digest(HASH_BYTES)
+
+
+def split_refs(refs: bytes) -> list[bytes]:
+    return [refs[at : at + HASH_BYTES] for at in range(0, len(refs), HASH_BYTES)]
+
+
+class Bundle(dict[bytes, Piece]):
+    """The pieces that one record brings."""
+
+    def add(self, body: bytes, refs: Iterable[bytes] = ()) -> bytes:
+        piece = Piece(b"".join(ref for ref in refs if ref != NOTHING), body)
+        digest = hash_of(piece)
+        self[digest] = piece
+        return digest
+
+    def extend(self, chain: Chain, messages: Iterable[bytes]) -> Chain:
+        run, rest = chain.run, list(chain.rest)
+        for message in messages:
+            rest.append(self.add(message))
+            if len(rest) == _RUN_LENGTH:
+                run, rest = self.add(b"", [run, *rest]), []
+        return Chain(run, tuple(rest))
+
+
+def insert_pieces(connection: sa.Connection, new: dict[bytes, Piece]) -> None:
+    # Sorted, so that two PostgreSQL writers with pieces in common cannot deadlock.
+    rows = [{"hash": digest, "refs": refs, "body": body} for digest, (refs, body) in sorted(new.items())]
+    if rows:
+        connection.execute(insert_new(pieces, connection.dialect.name), rows)
+
+
+class PieceReader:
+    """Fetches and checks pieces, and keeps them for the records that follow."""
+
+    def __init__(self, connection: sa.Connection, most_bytes: int = 64 << 20) -> None:
+        self._connection = connection
+        self._most_bytes = most_bytes
+        self._held: dict[bytes, Piece] = {}
+        self._bytes = 0
+
+    def many(self, hashes: Sequence[bytes]) -> list[Piece]:
+        if self._bytes > self._most_bytes:
+            self._held, self._bytes = {}, 0
+        for batch in batches([digest for digest in dict.fromkeys(hashes) if digest not in self._held]):
+            for digest, refs, body in self._connection.execute(_FETCH, {"hashes": batch}):
+                if not isinstance(body, bytes) or not isinstance(refs, bytes) or hash_of(Piece(refs, body)) != digest:
+                    raise Damaged(f"piece {digest.hex()} does not match its hash")
+                self._held[digest] = Piece(refs, body)
+                self._bytes += len(refs) + len(body) + 200
+        try:
+            return [self._held[digest] for digest in hashes]
+        except KeyError as error:
+            raise Damaged(f"piece {error.args[0].hex()} is missing") from None
+
+    def body(self, digest: bytes) -> bytes:
+        return self.many([digest])[0].body
+
+    def messages(self, chain: Chain) -> list[bytes]:
+        stretches, run = [list(chain.rest)], chain.run
+        while run != NOTHING:
+            refs = split_refs(self.many([run])[0].refs)
+            stretches.append(refs[-_RUN_LENGTH:])
+            run = refs[0] if len(refs) > _RUN_LENGTH else NOTHING
+        return [piece.body for piece in self.many([digest for stretch in reversed(stretches) for digest in stretch])]

@@ -1,0 +1,149 @@
+"""Reading the log."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from policies.state import Extras, State
+from storage.manifest import Body, Manifest, read_manifest, read_state
+from storage.pieces import NOTHING, Damaged, PieceReader
+from storage.tables import requests
+
+Row = dict[str, Any]
+
+_INTERNAL = ("leaf", "manifest", "reply")
+COLUMNS = [column for column in requests.c if column.name not in _INTERNAL]
+
+
+class NotFound(Exception):
+    pass
+
+
+class Ambiguous(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Record:
+    """One logged call, rebuilt."""
+
+    row: Row
+    manifest: Manifest
+    received: bytes
+    sent: bytes | None  # None once something that it quoted has been erased
+    history: list[bytes]  # the conversation that was planned from, without the leading instructions
+    policy_text: bytes
+    extras: Extras
+    previous: State
+    state: State
+    reply: bytes | None  # the upstream's body; for a stream, the completion assembled from it
+
+
+@dataclass(frozen=True)
+class Filter:
+    tenant: str | None = None
+    session: str | None = None
+    user: str | None = None
+    model: str | None = None
+    kind: str | None = None
+    since: float | None = None
+
+    def conditions(self) -> list[sa.ColumnElement[bool]]:
+        equal = [requests.c[name] == value for name, value in vars(self).items() if value and name != "since"]
+        return equal if self.since is None else [*equal, requests.c.at >= self.since]
+
+
+def list_requests(connection: sa.Connection, only: Filter, limit: int, *, sample: bool = False) -> list[Row]:
+    """The newest first, or a random sample."""
+    chosen = sa.select(requests.c.seq).where(*only.conditions())
+    chosen = chosen.order_by(sa.func.random() if sample else requests.c.seq.desc()).limit(limit)
+    query = sa.select(*COLUMNS).where(requests.c.seq.in_(chosen)).order_by(requests.c.seq.desc())
+    return [dict(row) for row in connection.execute(query).mappings()]
+
+
+def read_record(connection: sa.Connection, request_id: str) -> Record:
+    """`request_id` may be "last". Raises `NotFound` or `Damaged`."""
+    query = sa.select(requests).order_by(requests.c.seq.desc()).limit(1)
+    wanted = requests.c.kind == "chat" if request_id == "last" else requests.c.id == request_id.replace("\0", "")
+    row = connection.execute(query.where(wanted)).mappings().first()
+    if row is None:
+        raise NotFound(f"no request has the id {request_id!r}")
+    return _rebuilt(dict(row), PieceReader(connection))
+
+
+def each_record(connection: sa.Connection, only: Filter, visit: Callable[[Row, Record | Damaged], None]) -> None:
+    """Visits every matching record, oldest first, holding few at a time."""
+    reader, after = PieceReader(connection), 0
+    query = sa.select(requests).where(*only.conditions(), requests.c.seq > sa.bindparam("after"))
+    while rows := connection.execute(query.order_by(requests.c.seq).limit(200), {"after": after}).mappings().all():
+        after = rows[-1]["seq"]
+        for row in map(dict, rows):
+            try:
+                record = _rebuilt(row, reader)
+            except Damaged:
+                try:  # an erasure may have taken or changed it since the row was read
+                    record = read_record(connection, row["id"])
+                except NotFound:
+                    continue
+                except Damaged as damage:
+                    visit(row, damage)
+                    continue
+            visit(record.row, record)
+
+
+def count_requests(connection: sa.Connection, only: Filter) -> int:
+    return connection.scalar(sa.select(sa.func.count()).select_from(requests).where(*only.conditions())) or 0
+
+
+def sole_tenant(connection: sa.Connection, *holders: sa.Select[str]) -> str | None:
+    """The one tenant that the queries name. Raises `Ambiguous` when there are several."""
+    tenants = sorted({tenant for query in holders for tenant in connection.scalars(query.distinct().limit(20))})
+    if len(tenants) > 1:
+        raise Ambiguous(f"several tenants use this id ({', '.join(tenants)}); choose one with --tenant")
+    return tenants[0] if tenants else None
+
+
+def check_one_tenant(connection: sa.Connection, only: Filter) -> None:
+    if (only.session or only.user) and not only.tenant:
+        sole_tenant(connection, sa.select(requests.c.tenant).where(*only.conditions()))
+
+
+def _rebuilt(row: Row, reader: PieceReader) -> Record:
+    manifest = read_manifest(reader, row["manifest"])
+    if manifest.id != row["id"]:
+        raise Damaged("its row points at another request's manifest")
+    history = reader.messages(manifest.history)
+    as_received = reader.messages(manifest.received_chain) if manifest.received_chain else history
+    received = _checked(manifest.received, reader, as_received)
+    sent = None if manifest.erased else _checked(manifest.sent, reader, history) if manifest.sent else received
+    extras = (
+        Extras() if manifest.extras == NOTHING else msgspec.msgpack.decode(reader.body(manifest.extras), type=Extras)
+    )
+    return Record(
+        {name: value for name, value in row.items() if name not in _INTERNAL},
+        manifest,
+        received,
+        sent,
+        history,
+        reader.body(manifest.policy),
+        msgspec.structs.replace(extras, now=row["at"]),
+        read_state(reader, manifest.previous),
+        read_state(reader, manifest.state),
+        read_reply(reader, row["reply"]),
+    )
+
+
+def read_reply(reader: PieceReader, digest: bytes | None) -> bytes | None:
+    """A reply's piece starts with its request's id, so that erasing one request never takes another's reply."""
+    return reader.body(digest).partition(b"\n")[2] if digest else None
+
+
+def _checked(body: Body, reader: PieceReader, messages: list[bytes]) -> bytes:
+    rebuilt = body.rebuild(reader, messages)
+    if hashlib.sha256(rebuilt).digest() != body.sha256:
+        raise Damaged("its body does not match its SHA-256")
+    return rebuilt

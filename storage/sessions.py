@@ -1,0 +1,102 @@
+"""What applications set under a session id, and where that session's conversation stands."""
+
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from msgspec import Struct, msgpack
+
+from policies.state import Business, Discard, Line
+from storage.database import Conflict
+from storage.tables import requests, sessions
+
+
+class Fact(Struct, frozen=True):
+    id: str
+    text: str
+    key: str | None = None
+    immutable: bool = False
+    expires_at: float | None = None
+    revision: int = 0
+
+
+class Snapshot(Struct, frozen=True):
+    id: str
+    name: str
+    at: float | None  # None for a scene's own snapshot
+    turn: int
+    business: Business | None
+    facts: tuple[Fact, ...]
+    lines: tuple[Line, ...]
+
+
+class Document(Struct, frozen=True):
+    business: Business | None = None
+    state_version: int = 0
+    facts: tuple[Fact, ...] = ()
+    discards: tuple[Discard, ...] = ()
+    snapshots: tuple[Snapshot, ...] = ()
+    restored: tuple[Line, ...] = ()
+    restored_at_turn: int = 0
+
+
+class Head(NamedTuple):
+    """The session's latest request."""
+
+    id: str
+    turn: int
+    status: int | None
+    error: str | None
+    manifest: bytes
+    reply: bytes | None
+
+
+class Session(NamedTuple):
+    tenant: str
+    id: str
+    user: str | None = None
+    version: int = 0  # 0 until it is first saved
+    document: Document = Document()
+    head: Head | None = None
+
+    @property
+    def turn(self) -> int:
+        return self.head.turn if self.head else 0
+
+
+_TENANT, _ID = sa.bindparam("tenant_name", type_=sa.Text), sa.bindparam("session_id", type_=sa.Text)
+_ROW = sa.select(sessions.c.user, sessions.c.version, sessions.c.document).where(
+    sessions.c.tenant == _TENANT, sessions.c.id == _ID
+)
+_HEAD = (
+    sa.select(*(requests.c[name] for name in Head._fields))
+    .where(requests.c.session == _ID, requests.c.tenant == _TENANT, requests.c.kind == "chat")
+    .order_by(requests.c.seq.desc())
+    .limit(1)
+)
+
+
+def read_session(connection: sa.Connection, tenant: str, session_id: str) -> Session:
+    names = {"tenant_name": tenant, "session_id": session_id}
+    row = connection.execute(_ROW, names).first()
+    if row is None:
+        return Session(tenant, session_id)
+    head = connection.execute(_HEAD, names).first()
+    document = msgpack.decode(row.document, type=Document)
+    return Session(tenant, session_id, row.user, row.version, document, Head(*head) if head else None)
+
+
+def save_session(connection: sa.Connection, session: Session, now: float) -> Session:
+    """Raises `Conflict` unless the stored session is still the version that was read."""
+    values = {
+        "user": session.user,
+        "version": session.version + 1,
+        "updated_at": now,
+        "document": msgpack.encode(session.document),
+    }
+    if session.version == 0:
+        connection.execute(sessions.insert().values(tenant=session.tenant, id=session.id, **values))
+    else:
+        same = (sessions.c.tenant == session.tenant, sessions.c.id == session.id, sessions.c.version == session.version)
+        if not connection.execute(sessions.update().where(*same).values(values)).rowcount:
+            raise Conflict("the session changed meanwhile")
+    return session._replace(version=session.version + 1)

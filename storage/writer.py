@@ -1,0 +1,171 @@
+"""Writing the log: group commits before prompts are sent, and outcomes shortly after they end."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+import structlog
+
+from storage.database import Conflict, Database, StorageError, hold_epoch, insert_new
+from storage.pieces import Bundle, Piece, insert_pieces
+from storage.profiles import remember
+from storage.tables import requests, states
+
+Row = dict[str, Any]
+
+_OUTCOME_DELAY_SECONDS = 0.02
+_RETRY_SECONDS = 1
+_MOST_WAITING_OUTCOMES = 2000
+_KNOWN_PIECES = 20_000
+
+_INSERT_REQUEST, _INSERT_STATE = requests.insert(), states.insert()
+_FINISH = requests.update().where(requests.c.id == sa.bindparam("request"))
+_STILL_LOGGED = sa.select(requests.c.id).where(requests.c.id.in_(sa.bindparam("ids", expanding=True)))
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class Entry:
+    """A request as it is about to be sent or, as an outcome, how it ended."""
+
+    epoch: int  # under which everything that it was planned from was read
+    request: Row  # an outcome has the columns to fill in, and the id under "request"
+    pieces: Bundle
+    states: list[Row] = field(default_factory=list)
+    memories: list[Row] = field(default_factory=list)
+
+
+class Writer:
+    def __init__(self, database: Database, epoch: int) -> None:
+        self.epoch = epoch
+        self._database = database
+        self._known: dict[bytes, None] = {}  # pieces that are stored, as of `epoch`
+        self._entries: list[tuple[Entry, asyncio.Future[None]]] = []
+        self._committing: asyncio.Task[None] | None = None
+        self._outcomes: list[Callable[[], Entry]] = []
+        self._finishing: asyncio.Task[None] | None = None
+        self._flushing = asyncio.Lock()
+
+    def observe(self, epoch: int) -> None:
+        if epoch > self.epoch:
+            self.epoch, self._known = epoch, {}
+
+    async def commit(self, entry: Entry) -> None:
+        """Raises `Conflict` when the entry was planned from state that has changed since."""
+        done = asyncio.get_running_loop().create_future()
+        self._entries.append((entry, done))
+        if self._committing is None:
+            self._committing = asyncio.create_task(self._commit_groups())
+        await done
+
+    def finish_soon(self, outcome: Callable[[], Entry]) -> None:
+        """Building and writing an outcome waits a moment, so that it does not delay the client's next request."""
+        self._outcomes.append(outcome)
+        if self._finishing is None:
+            self._finishing = asyncio.create_task(self._finish_later())
+
+    async def flush(self) -> bool:
+        """Writes the waiting outcomes, and says whether it could. Those that cannot be written keep waiting."""
+        async with self._flushing:
+            waiting, self._outcomes = self._outcomes, []
+            outcomes = [build() for build in waiting]
+            try:
+                if outcomes:
+                    await self._database.write(_write_outcomes, outcomes)
+            except StorageError as error:
+                log.error("outcomes_not_logged", waiting=len(outcomes), cause=str(error))
+                self._outcomes[:0] = [_constant(outcome) for outcome in outcomes[-_MOST_WAITING_OUTCOMES:]]
+                return False
+            return True
+
+    async def close(self) -> None:
+        if self._committing:
+            await self._committing
+        await self.flush()
+        if self._finishing:
+            self._finishing.cancel()
+
+    async def _finish_later(self) -> None:
+        try:
+            await asyncio.sleep(_OUTCOME_DELAY_SECONDS)
+            while self._outcomes:
+                await asyncio.sleep(_OUTCOME_DELAY_SECONDS if await self.flush() else _RETRY_SECONDS)
+        finally:
+            self._finishing = None
+
+    async def _commit_groups(self) -> None:
+        try:
+            while self._entries:
+                group, self._entries = self._entries, []
+                await self._commit_group(group)
+        finally:
+            self._committing = None
+
+    async def _commit_group(self, group: Sequence[tuple[Entry, asyncio.Future[None]]]) -> None:
+        entries = [entry for entry, _ in group]
+        new = {digest: piece for e in entries for digest, piece in e.pieces.items() if digest not in self._known}
+        failure: Exception | None = None
+        try:
+            await self._database.write(_write_entries, entries, new, self.epoch)
+        except Conflict as conflict:
+            if isinstance(conflict, _Erased):
+                self.observe(conflict.epoch)
+            if len(group) > 1:  # find the loser
+                for member in group:
+                    await self._commit_group([member])
+                return
+            failure = conflict
+        except Exception as error:  # whatever it is, the waiting requests must hear of it
+            failure = error
+        if failure is None and entries[0].epoch == self.epoch:
+            if len(self._known) > _KNOWN_PIECES:
+                self._known = {}
+            self._known.update(dict.fromkeys(new))
+        for _, done in group:
+            if done.cancelled():
+                continue
+            if failure:
+                done.set_exception(failure)
+            else:
+                done.set_result(None)
+
+
+class _Erased(Conflict):
+    def __init__(self, epoch: int) -> None:
+        super().__init__("an erasure came first")
+        self.epoch = epoch
+
+
+def _constant(outcome: Entry) -> Callable[[], Entry]:
+    return lambda: outcome
+
+
+def _write_entries(
+    connection: sa.Connection, entries: Sequence[Entry], new: dict[bytes, Piece], known_epoch: int
+) -> None:
+    current = hold_epoch(connection)
+    if known_epoch != current or any(entry.epoch != current for entry in entries):
+        raise _Erased(current)
+    insert_pieces(connection, new)
+    if state_rows := [row for entry in entries for row in entry.states]:
+        connection.execute(_INSERT_STATE, state_rows)
+    connection.execute(_INSERT_REQUEST, [entry.request for entry in entries])
+    remember(connection, [row for entry in entries for row in entry.memories])
+
+
+def _write_outcomes(connection: sa.Connection, outcomes: Sequence[Entry]) -> None:
+    current = hold_epoch(connection)
+    if doubtful := [outcome.request["request"] for outcome in outcomes if outcome.epoch != current]:
+        # An erasure ran meanwhile. A reply must not outlive its request, nor feed a profile that was erased.
+        logged = set(connection.scalars(_STILL_LOGGED, {"ids": doubtful}))
+        outcomes = [outcome for outcome in outcomes if outcome.epoch == current or outcome.request["request"] in logged]
+    if outcomes:
+        insert_pieces(connection, {digest: piece for o in outcomes for digest, piece in o.pieces.items()})
+        connection.execute(_FINISH, [outcome.request for outcome in outcomes])
+    current_ones = [outcome for outcome in outcomes if outcome.epoch == current]
+    if state_rows := [row for outcome in current_ones for row in outcome.states]:
+        connection.execute(insert_new(states, connection.dialect.name), state_rows)
+    remember(connection, [row for outcome in current_ones for row in outcome.memories])
