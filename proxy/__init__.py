@@ -1,0 +1,1 @@
+"""The HTTP server, the command line, and everything else that does I/O besides storage."""

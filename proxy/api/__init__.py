@@ -1,0 +1,1 @@
+"""The routes under /ctxfold/v1, for applications."""

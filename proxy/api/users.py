@@ -1,0 +1,68 @@
+"""What ctxfold holds about a user, and erasing it."""
+
+import time
+from typing import Any
+
+from aiohttp import web
+
+from policies.memory.items import Item
+from policies.memory.profile import Archive, discard_of
+from proxy.api.common import answer, iso
+from proxy.errors import ApiError
+from proxy.offload import compute
+from proxy.server.access import checked_id
+from proxy.server.chat import policy_for
+from proxy.server.services import SERVICES
+from storage import erasure
+from storage.states import Scope
+
+_USER = "/ctxfold/v1/users/{user}"
+
+routes = web.RouteTableDef()
+
+
+@routes.get(_USER)
+async def get_user(request: web.Request) -> web.Response:
+    scope, archive, facts = await _profile(request)
+    conversations: dict[str, list[dict[str, Any]]] = {}
+    for entry in archive.entries:
+        conversations.setdefault(entry.session, []).append(
+            {"role": entry.role, "text": entry.text, "at": iso(entry.at)}
+        )
+    shown = [
+        {"id": item.id, "text": item.said.text, "kind": item.said.kind, "session": entry.session, "at": iso(entry.at)}
+        for item in facts
+        for entry in [archive.entries[item.message]]
+    ]
+    listed = [{"session": session, "messages": messages} for session, messages in conversations.items()]
+    return answer({"id": scope.user, "facts": shown, "conversations": listed})
+
+
+@routes.delete(_USER)
+async def erase_user(request: web.Request) -> web.Response:
+    """The profile, the user's sessions, and the log of their requests."""
+    services = request.app[SERVICES]
+    caller, user = services.access.caller(request, reads_state=True), checked_id(request.match_info["user"], "user")
+    target, extent = await services.database.read(erasure.measure, erasure.Target("user", user, caller.tenant))
+    await erasure.erase(services.database, target)
+    return answer({"id": user, "deleted": True, **extent._asdict()})
+
+
+@routes.delete(_USER + "/facts/{fact}")
+async def erase_user_fact(request: web.Request) -> web.Response:
+    scope, _, facts = await _profile(request)
+    fact_id = request.match_info["fact"]
+    item = next((item for item in facts if item.id == fact_id), None)
+    if item is None:
+        raise ApiError(404, "not_found", f"This user has no fact {fact_id[:40]!r}.")
+    await erasure.erase_fact(request.app[SERVICES].database, scope, discard_of(item))
+    return answer({"id": fact_id, "deleted": True})
+
+
+async def _profile(request: web.Request) -> tuple[Scope, Archive, list[Item]]:
+    services = request.app[SERVICES]
+    caller = services.access.caller(request, reads_state=True)
+    scope = Scope(caller.tenant, None, checked_id(request.match_info["user"], "user"))
+    policy = policy_for(services, caller, "", request.headers.get("x-ctxfold-policy"))
+    archive = await services.lookup.profiles.archive(scope, policy.budget.encoding, await services.settled_epoch())
+    return scope, archive, await compute(True, archive.facts, policy, time.time())

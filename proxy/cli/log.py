@@ -1,0 +1,164 @@
+"""`log list`, `log show`, `log export` and `log copy`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from proxy.cli.options import AsJson, ConfigFile, Db, Model, RequestId, Session, Since, Tenant, User, with_log
+
+if TYPE_CHECKING:
+    from proxy.config.settings import Config
+    from storage.database import Database
+    from storage.records import Record
+
+app = typer.Typer(help="Read the log of prompts.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_(
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the newest.")] = 20,
+    sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="Draw N at random, for review.")] = None,
+    session: Session = None,
+    user: User = None,
+    model: Model = None,
+    since: Since = None,
+    tenant: Tenant = None,
+    config: ConfigFile = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """List requests, newest first."""
+    from proxy.cli.output import moment, print_json, print_table
+    from storage.records import Filter, check_one_tenant, list_requests
+
+    async def read(database: "Database", _: "Config") -> list[dict[str, Any]]:
+        only = Filter(tenant, session, user, model, since=since)
+        await database.read(check_one_tenant, only)
+        return await database.read(list_requests, only, sample or limit, sample=bool(sample))
+
+    rows = with_log(config, db, read)
+    if as_json:
+        print_json(rows)
+        return
+    names = ("session", "turn", "model", "action", "tokens_in", "tokens_sent", "status")
+    cells = [
+        (row["id"], moment(row["at"]), *(row[n] for n in names), " ".join(row["preview"].split())[:48]) for row in rows
+    ]
+    print_table(("id", "time", "session", "turn", "model", "action", "in", "sent", "status", "newest message"), cells)
+
+
+@app.command()
+def show(
+    request_id: RequestId,
+    raw: Annotated[bool, typer.Option("--raw", help="Write exactly the body sent.")] = False,
+    original: Annotated[bool, typer.Option("--original", help="Write exactly the body received.")] = False,
+    config: ConfigFile = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show one request: the prompt sent, the reply, usage and timings."""
+    from proxy.cli.output import print_json
+    from proxy.records import as_document
+    from storage.records import NotFound, read_record
+
+    if raw + original + as_json > 1:
+        raise typer.BadParameter("choose one of --raw, --original and --json")
+    record = with_log(config, db, lambda database, _: database.read(read_record, request_id))
+    if raw or original:
+        body = record.received if original else record.sent
+        if body is None:
+            raise NotFound(
+                "this prompt quoted something that has since been erased; --original shows what was received"
+            )
+        sys.stdout.buffer.write(body)
+    elif as_json:
+        print_json(as_document(record))
+    else:
+        _print_record(record)
+
+
+@app.command()
+def export(
+    session: Session = None,
+    user: User = None,
+    model: Model = None,
+    since: Since = None,
+    tenant: Tenant = None,
+    case: Annotated[bool, typer.Option("--case", help="Write --session as a case for `ctxfold eval`.")] = False,
+    config: ConfigFile = None,
+    db: Db = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Accepted for symmetry: the output is always JSON.")] = False,
+) -> None:
+    """Write requests as JSON Lines, oldest first."""
+    from proxy.cli.output import inert, print_json
+    from proxy.records import as_case, as_document
+    from storage.pieces import Damaged
+    from storage.records import Filter, NotFound, check_one_tenant, each_record, list_requests, read_record
+
+    if case and not session:
+        raise typer.BadParameter("--case needs --session")
+    damaged = []
+
+    def write(row: dict[str, Any], record: "Record | Damaged") -> None:
+        if isinstance(record, Damaged):
+            damaged.append(row["id"])
+            print(inert(f"ctxfold: {row['id']} is damaged and left out: {record}"), file=sys.stderr)
+        else:
+            print_json(as_document(record), indent=None)
+
+    async def read(database: "Database", _: "Config") -> None:
+        only = Filter(tenant, session, user, model, "chat" if case else None, since)
+        await database.read(check_one_tenant, only)
+        if not case:
+            await database.read(each_record, only, write)
+        elif latest := await database.read(list_requests, only, 1):
+            print_json(as_case(await database.read(read_record, latest[0]["id"])), indent=None)
+        else:
+            raise NotFound(f"no session has the id {session!r}")
+
+    with_log(config, db, read)
+    raise typer.Exit(bool(damaged))
+
+
+@app.command()
+def copy(
+    target: Annotated[str, typer.Argument(metavar="URL", help="An empty database, such as postgresql://host/ctxfold.")],
+    config: ConfigFile = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Copy the whole log, with sessions and profiles, into another database."""
+    from proxy.cli.output import print_json, progress, say
+    from storage.database import open_database
+    from storage.transfer import copy_log
+
+    async def run(source: "Database", _: "Config") -> dict[str, int]:
+        async with open_database(target, create=True) as destination:
+            with progress("Copying rows") as advance:
+                return await copy_log(source, destination, advance)
+
+    counts = with_log(config, db, run)
+    if as_json:
+        print_json(counts)
+    else:
+        say(f"Copied {counts['requests']:,} requests and {counts['sessions']:,} sessions.")
+
+
+def _print_record(record: "Record") -> None:
+    from policies.wire.reply import message_of, read_object
+    from policies.wire.values import parse
+    from proxy.cli.output import moment, say
+    from proxy.records import readable
+
+    row = {**record.row, "at": moment(record.row["at"]), "reason": record.manifest.reason}
+    for name, value in row.items():
+        if value is not None and name not in ("seq", "preview"):
+            say(f"{name:<19}{value}")
+    if record.sent is None:
+        say("\nThe prompt quoted something that has since been erased.")
+    for message in parse(record.sent)["messages"] if record.sent else ():
+        say(f"\n--- {message['role']}\n{readable(message)}")
+    if record.reply is not None:
+        reply = message_of(read_object(record.reply))
+        say(f"\n=== reply\n{readable(parse(reply)) if reply else record.reply.decode(errors='replace')}")

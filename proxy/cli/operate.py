@@ -1,0 +1,104 @@
+"""`verify` and `forget`."""
+
+import sys
+import time
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from proxy.cli.options import AsJson, ConfigFile, Db, Tenant, with_log
+
+if TYPE_CHECKING:
+    from proxy.config.settings import Config
+    from storage.database import Database
+    from storage.erasure import Target
+
+app = typer.Typer()
+
+
+@app.command()
+def verify(config: ConfigFile = None, db: Db = None, as_json: AsJson = False) -> None:
+    """Rebuild every logged prompt against its hash, and name any damaged record."""
+    from proxy.cli.output import print_json, progress, say
+    from storage.pieces import Damaged
+    from storage.records import Filter, Record, count_requests, each_record
+
+    report: dict[str, Any] = {"intact": 0, "erased": [], "damaged": []}
+
+    async def run(database: "Database", _: "Config") -> None:
+        with progress("Verifying", await database.read(count_requests, Filter())) as advance:
+
+            def check(row: dict[str, Any], record: Record | Damaged) -> None:
+                if isinstance(record, Damaged):
+                    report["damaged"].append({"id": row["id"], "cause": str(record)})
+                elif record.manifest.erased:
+                    report["erased"].append(row["id"])
+                else:
+                    report["intact"] += 1
+                advance(1)
+
+            await database.read(each_record, Filter(), check)
+
+    with_log(config, db, run)
+    if as_json:
+        print_json(report)
+    else:
+        for damage in report["damaged"]:
+            say(f"{damage['id']} is damaged: {damage['cause']}")
+        say(f"{report['intact']:,} intact, {len(report['erased']):,} erased, {len(report['damaged']):,} damaged")
+    raise typer.Exit(bool(report["damaged"]))
+
+
+@app.command()
+def forget(
+    request: Annotated[str | None, typer.Option(metavar="ID", help="One request.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="A session, with its state and facts.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="A user, with their sessions and profile.")] = None,
+    older_than: Annotated[float | None, typer.Option(min=0, metavar="DAYS", help="Everything older.")] = None,
+    derived: Annotated[
+        bool, typer.Option("--derived", help="Drop only folds, notes and summaries; keep the log.")
+    ] = False,
+    tenant: Tenant = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    config: ConfigFile = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Erase records, and all that was derived from them, from the database's files. Safe while serving."""
+    from proxy.cli.output import print_json, say
+    from storage import erasure
+    from storage.records import NotFound
+
+    cutoff = None if older_than is None else time.time() - older_than * 86400
+    chosen = _target({"request": request, "session": session, "user": user, "before": cutoff}, tenant, derived)
+
+    async def run(database: "Database", _: "Config") -> dict[str, int]:
+        target, extent = await database.read(erasure.measure, chosen)
+        if not any(extent) and target.kind in ("request", "session", "user"):
+            raise NotFound(f"no {target.kind} has the id {target.value!r}")
+        if derived:
+            return {"states": await database.write(erasure.drop_derived, target)}
+        if not yes:
+            if not sys.stdin.isatty():
+                raise typer.BadParameter(f"this would erase {extent.requests:,} requests for good; add --yes")
+            typer.confirm(f"Erase {extent.requests:,} requests and {extent.sessions:,} sessions for good?", abort=True)
+        await erasure.erase(database, target)
+        return extent._asdict()
+
+    counts = with_log(config, db, run)
+    if as_json:
+        print_json(counts)
+    else:
+        say(f"{'Dropped' if derived else 'Erased'} {' and '.join(f'{n:,} {name}' for name, n in counts.items())}.")
+
+
+def _target(given: dict[Any, str | float | None], tenant: str | None, derived: bool) -> "Target":
+    from storage.erasure import Target
+    from storage.states import LABEL_PREFIX
+
+    targets = [Target(kind, value, tenant) for kind, value in given.items() if value is not None]
+    if len(targets) > 1 or not (targets or derived):
+        raise typer.BadParameter("give one of --request, --session, --user and --older-than")
+    if str(given["session"]).startswith(LABEL_PREFIX):
+        raise typer.BadParameter("that is a display label, not a session id; erase its requests with --request")
+    return targets[0] if targets else Target("all", tenant=tenant)

@@ -1,0 +1,123 @@
+"""Sessions: their documents, their owners, and the conversations stored under them."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from policies.history import History, empty_history
+from policies.state import Business, Extras, Line
+from policies.wire.reply import message_of, read_object
+from policies.wire.values import BadRequest, dump
+from proxy.context.histories import weight_of
+from proxy.errors import ApiError
+from proxy.lru import Lru
+from proxy.offload import compute
+from storage.database import Conflict, Database
+from storage.manifest import read_manifest
+from storage.pieces import PieceReader
+from storage.records import read_reply
+from storage.sessions import Document, Fact, Head, Session, read_session, save_session
+from storage.states import Scope
+
+MAX_STATE_BYTES = 16 << 10
+_TRIES = 20
+
+
+class Sessions:
+    def __init__(self, database: Database, cache: Lru) -> None:
+        self._database, self._cache = database, cache
+
+    async def read(self, scope: Scope) -> Session:
+        assert scope.session
+        session = await self._database.read(read_session, scope.tenant, scope.session)
+        if scope.user and session.user and scope.user != session.user:
+            message = f"Session {scope.session!r} belongs to another user. Give each user's conversation its own id."
+            raise ApiError(409, "session_user_mismatch", message)
+        return session
+
+    async def change(self, scope: Scope, edit: Callable[[Session], Document]) -> Session:
+        """Applies `edit` to the current document, again if another writer came between. Saves only a change."""
+        for _ in range(_TRIES):
+            session = await self.read(scope)
+            edited = session._replace(user=session.user or scope.user, document=edit(session))
+            if edited == session and session.version:
+                return session
+            try:
+                return await self._database.write(save_session, edited, time.time())
+            except Conflict:
+                continue
+        raise ApiError(503, "session_busy", "Too many writers are changing this session at once.", {"retry-after": "1"})
+
+    async def transcript(self, session: Session, encoding: str) -> tuple[History, bool]:
+        """The stored conversation with its last reply, and whether the client had sent all of it itself."""
+        head = session.head
+        if head is None:
+            return empty_history(session.tenant, encoding), False
+        cached: tuple[History, bool] | None = self._cache.get(("transcript", head.id, encoding))
+        raws, sent_history, reply = await self._database.read(_stored, head, with_messages=cached is None)
+        if cached is None:
+            cached = (
+                await compute(len(raws) > 50, empty_history(session.tenant, encoding).reading, 0, raws),
+                sent_history,
+            )
+        history, sent_history = cached
+        return (history.reading(len(history), [reply]) if reply else history), sent_history
+
+    def moved_on(self, session: Session, request_id: str, history: History, sent_history: bool) -> None:
+        if session.head:
+            self._cache.drop(("transcript", session.head.id, history.encoding))
+        self._cache.put(("transcript", request_id, history.encoding), (history, sent_history), weight_of(history))
+
+
+def business_of(values: dict[str, Any], turn: int | None) -> Business:
+    text = dump(values, sort_keys=True)
+    if len(text) > MAX_STATE_BYTES:
+        raise ApiError(413, "state_too_large", f"The state has {len(text)} bytes; the limit is {MAX_STATE_BYTES}.")
+    try:
+        msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        raise BadRequest("The state must be valid JSON: no NaN, Infinity or lone surrogates.") from None
+    stage = values.get("stage") or values.get("status")
+    return Business(text.decode(), turn, stage[:100] if isinstance(stage, str) else "")
+
+
+def with_state(document: Document, business: Business | None) -> Document:
+    """Setting the same state again changes nothing, not even the turn that it was set at."""
+    if (business and business.text) == (document.business and document.business.text):
+        return document
+    return replace(document, business=business, state_version=document.state_version + 1)
+
+
+def live_facts(document: Document, now: float) -> list[Fact]:
+    return [fact for fact in document.facts if fact.expires_at is None or fact.expires_at > now]
+
+
+def with_session(extras: Extras, document: Document, turn: int) -> Extras:
+    facts = tuple(
+        Line(
+            "state",
+            f"{fact.key}: {fact.text}" if fact.key else fact.text,
+            "application",
+            state="active",
+            score=100,
+            reason="pinned by the application" if fact.immutable else "set by the application",
+            source=f"fact:{fact.id}:{fact.revision}",
+        )
+        for fact in live_facts(document, extras.now)
+    )
+    restored = document.restored if turn <= document.restored_at_turn + 1 else ()
+    return replace(extras, business=document.business, facts=facts, discards=document.discards, restored=restored)
+
+
+def _stored(connection: sa.Connection, head: Head, *, with_messages: bool) -> tuple[list[bytes], bool, bytes | None]:
+    reader = PieceReader(connection)
+    body = read_reply(reader, head.reply) if head.status == 200 and not head.error else None
+    reply = message_of(read_object(body)) if body else None
+    if not with_messages:
+        return [], False, reply
+    manifest = read_manifest(reader, head.manifest)
+    return reader.messages(manifest.history), manifest.received_chain is None, reply

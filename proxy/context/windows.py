@@ -1,0 +1,117 @@
+"""What is known of each model: its window, and how its token count compares with ctxfold's."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+
+from policies.wire.reply import Overflow, read_object
+from proxy.catalogue import listed_model
+from proxy.config.settings import Config
+from proxy.lru import Lru
+from proxy.server.access import KEY_HEADERS
+from proxy.server.upstream import Route, request_options, root_of
+
+_PROBE_SECONDS = 2
+_PROBE_AGAIN_SECONDS = 300
+_LEARNED_SECONDS = 3600  # a server may come back with a larger window
+_SMALLEST_WINDOW = 128
+# Ollama gives a window only for a loaded model, and silently drops what does not fit its smallest default.
+_OLLAMA_DEFAULT, _OLLAMA_AGAIN_SECONDS = 4096, 1
+# Counting too high only leaves room unused, so a low report never loosens the budget.
+_CALIBRATION_RANGE = 1.0, 3.0
+_MEASURABLE_TOKENS = 200
+
+
+@dataclass
+class _Known:
+    probe: "asyncio.Task[None] | None" = None
+    probed: int | None = None
+    probe_due: float = 0
+    learned: int | None = None
+    learned_until: float = 0
+
+
+class Windows:
+    def __init__(self, config: Config, http: aiohttp.ClientSession) -> None:
+        self._config, self._http = config, http
+        self._known = Lru(1000)
+        self._ratios = Lru(20_000)
+
+    async def window(self, route: Route, model: str) -> int | None:
+        """From configuration, else the upstream, else the table; never above what an overflow error has taught."""
+        known, now = self._about(route, model), time.monotonic()
+        window = self._config.model(model).window or route.upstream.window
+        if window is None:
+            if now >= known.probe_due and (known.probe is None or known.probe.done()):
+                known.probe = asyncio.create_task(self._probe(route, model, known))
+            if known.probe and (not known.probe_due or known.probed == _OLLAMA_DEFAULT):
+                await asyncio.shield(known.probe)
+            window = known.probed or ((listed := listed_model(model)) and listed.context_window) or None
+        if known.learned and now < known.learned_until:
+            return min(window or known.learned, known.learned)
+        return window
+
+    def calibration(self, tenant: str, route: Route, model: str) -> float:
+        ratio: float = self._ratios.get((tenant, route.upstream.url, model)) or 1.0
+        return round(ratio, 2)
+
+    def calibrate(self, tenant: str, route: Route, model: str, counted: int, reported: int | None) -> None:
+        if not reported or counted < _MEASURABLE_TOKENS:
+            return
+        key, (lowest, highest) = (tenant, route.upstream.url, model), _CALIBRATION_RANGE
+        ratio, before = min(max(reported / counted, lowest), highest), self._ratios.get(key) or 1.0
+        self._ratios.put(key, ratio if ratio > before else before + (ratio - before) / 4)
+
+    def learn(self, route: Route, model: str, overflow: Overflow, refused_tokens: int) -> None:
+        """An error that names no limit still shows that the window is smaller than the prompt."""
+        known = self._about(route, model)
+        known.learned = max(_SMALLEST_WINDOW, overflow.window or refused_tokens - 1)
+        known.learned_until = time.monotonic() + _LEARNED_SECONDS
+
+    def _about(self, route: Route, model: str) -> _Known:
+        known: _Known | None = self._known.get((route.upstream.url, model))
+        if known is None:
+            self._known.put((route.upstream.url, model), known := _Known())
+        return known
+
+    async def _probe(self, route: Route, model: str, known: _Known) -> None:
+        root, again = root_of(route.upstream), _PROBE_AGAIN_SECONDS
+        urls = (f"{route.upstream.url.rstrip('/')}/models", f"{root}/props", f"{root}/api/ps")
+        if root != "https://api.openai.com":  # which gives no windows
+            listing, llama, ollama = await asyncio.gather(*(self._get(route, url) for url in urls))
+            known.probed = _listed_window(listing.get("data"), model) or _llama_window(llama)
+            if not known.probed and isinstance(ollama.get("models"), list):
+                known.probed = _listed_window(ollama["models"], model)
+                if not known.probed:
+                    known.probed, again = _OLLAMA_DEFAULT, _OLLAMA_AGAIN_SECONDS
+        known.probe_due = time.monotonic() + again
+
+    async def _get(self, route: Route, url: str) -> dict[str, Any]:
+        headers = {name: route.headers[name] for name in KEY_HEADERS if name in route.headers}
+        options = {**request_options(route.upstream), "timeout": aiohttp.ClientTimeout(_PROBE_SECONDS)}
+        try:
+            async with self._http.get(url, headers=headers, **options) as response:
+                return read_object(await response.read()) if response.status == 200 else {}
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError):
+            return {}
+
+
+def _listed_window(entries: object, model: str) -> int | None:
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict) and (entry.get("id") or entry.get("name")) in (model, f"{model}:latest"):
+            return _plausible(
+                entry.get("max_model_len") or entry.get("context_length") or entry.get("max_input_tokens")
+            )
+    return None
+
+
+def _llama_window(properties: dict[str, Any]) -> int | None:
+    settings = properties.get("default_generation_settings")
+    return _plausible(settings.get("n_ctx")) if isinstance(settings, dict) else None
+
+
+def _plausible(window: object) -> int | None:
+    return window if type(window) is int and _SMALLEST_WINDOW <= window < 2**31 else None

@@ -1,0 +1,23 @@
+"""Errors that ctxfold itself answers with, in OpenAI's shape."""
+
+from aiohttp import web
+
+from policies.wire.reply import error_body
+
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, code: str, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code, self.headers = status, code, headers or {}
+
+    @property
+    def body(self) -> bytes:
+        kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
+        return error_body(str(self), kind, self.code)
+
+    def response(self) -> web.Response:
+        # The SDK would retry a 409, to no purpose.
+        headers = {"x-should-retry": "false", **self.headers} if self.status == 409 else self.headers
+        return web.Response(status=self.status, body=self.body, content_type="application/json", headers=headers)

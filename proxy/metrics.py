@@ -1,0 +1,68 @@
+"""Prometheus metrics."""
+
+import os
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
+
+_MOST_MODELS = 100  # clients choose the name, and each one is a series that never goes away
+_TOKEN_COLUMNS = {
+    "tokens_in": "received",
+    "tokens_sent": "sent",
+    "cached_tokens": "cached",
+    "completion_tokens": "completion",
+}
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        self._models: set[str] = set()
+        self._requests = Counter(
+            "ctxfold_requests", "Calls to a model.", ["kind", "model", "policy", "action", "status"], registry=registry
+        )
+        self._tokens = Counter("ctxfold_tokens", "Tokens of those calls.", ["kind", "model", "type"], registry=registry)
+        self._planning = Histogram(
+            "ctxfold_plan_seconds",
+            "From a request's arrival to its finished plan.",
+            buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1, 5),
+            registry=registry,
+        )
+        self._first_token = Histogram(
+            "ctxfold_first_token_seconds",
+            "From a request's arrival to the first bytes of its reply.",
+            registry=registry,
+        )
+        self._occupancy = Histogram(
+            "ctxfold_working_memory_ratio",
+            "How full working memory was.",
+            buckets=(0.25, 0.5, 0.8, 0.9, 1),
+            registry=registry,
+        )
+        self.refusals = Counter("ctxfold_errors", "Errors that ctxfold answered itself.", ["code"], registry=registry)
+
+    def observe(self, row: dict[str, Any]) -> None:
+        """`row` is a finished row of the log."""
+        if len(self._models) < _MOST_MODELS:
+            self._models.add(row["model"])
+        model = row["model"] if row["model"] in self._models else "other"
+        self._requests.labels(row["kind"], model, row["policy"], row["action"], row["status"]).inc()
+        for column, name in _TOKEN_COLUMNS.items():
+            if row[column]:
+                self._tokens.labels(row["kind"], model, name).inc(row[column])
+        if row["kind"] != "summary":
+            self._planning.observe(row["plan_ms"] / 1000)
+            if row["first_token_ms"] is not None:
+                self._first_token.observe(row["first_token_ms"] / 1000)
+            if row["budget"] and row["budget"] > row["tokens_fixed"]:
+                self._occupancy.observe(
+                    (row["tokens_sent"] - row["tokens_fixed"]) / (row["budget"] - row["tokens_fixed"])
+                )
+
+    def exposition(self) -> bytes:
+        """With several workers, the sum over all of them."""
+        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+            return generate_latest(self._registry)
+        registry = CollectorRegistry()
+        multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+        return generate_latest(registry)

@@ -1,0 +1,1 @@
+"""Serving: access, transport and the chat handler."""

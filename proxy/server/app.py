@@ -1,0 +1,124 @@
+"""The routes, and the one place where failures become responses."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from socket import socket
+
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from policies.wire.values import BadRequest
+from proxy import admin
+from proxy.api import context, facts, snapshots, state, users
+from proxy.config.settings import Config
+from proxy.errors import ApiError
+from proxy.logs import where
+from proxy.server.chat import chat
+from proxy.server.relay import WARNED, relay
+from proxy.server.services import SERVICES, Services, open_services
+from storage import erasure, sweep
+from storage.database import StorageError, epoch
+from storage.pieces import Damaged
+
+_HOUSEKEEPING_SECONDS = 3600
+
+log = structlog.get_logger()
+
+
+def make_app(services: Services) -> web.Application:
+    app = web.Application(middlewares=[_answer_failures])
+    app[SERVICES], app[WARNED] = services, set()
+    for prefix in ("/v1", "", "/openai/v1", "/openai/deployments/{deployment}", "/v1/openai/deployments/{deployment}"):
+        for end in ("", "/"):
+            app.router.add_post(f"{prefix}/chat/completions{end}", chat)
+    app.router.add_get("/ctxfold/health", _health)
+    for module in (state, context, facts, snapshots, users):
+        app.add_routes(module.routes)
+    admin.add_routes(app)
+    app.router.add_route("*", "/ctxfold{rest:(/.*)?}", _unknown)
+    app.router.add_route("*", "/{path:.*}", relay)
+    return app
+
+
+@asynccontextmanager
+async def running(config: Config, admin_token: str, listener: socket) -> AsyncIterator[Services]:
+    """Serves on `listener`. Leaving lets running requests finish, for up to `shutdown_seconds`."""
+    async with open_services(config, admin_token) as services:
+        runner = web.AppRunner(
+            make_app(services),
+            access_log=None,
+            handler_cancellation=True,
+            auto_decompress=False,
+            read_bufsize=1 << 20,
+            shutdown_timeout=config.shutdown_seconds,
+        )
+        await runner.setup()
+        housekeeping = asyncio.create_task(_keep_house(services))
+        try:
+            await web.SockSite(runner, listener, backlog=4096).start()
+            yield services
+        finally:
+            housekeeping.cancel()
+            await runner.cleanup()
+            with suppress(asyncio.CancelledError):
+                await housekeeping
+
+
+@web.middleware
+async def _answer_failures(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except ApiError as error:
+        failure = error
+    except BadRequest as error:
+        failure = ApiError(400, "invalid_request", str(error))
+    except web.RequestPayloadError:
+        failure = ApiError(400, "invalid_request", "The body is cut short or badly framed.")
+    except (StorageError, Damaged) as error:
+        log.error("log_unavailable", cause=str(error))
+        message = f"ctxfold cannot use its log, so nothing was sent or changed: {str(error).rpartition(': ')[2]}"
+        failure = ApiError(503, "log_unavailable", message)
+    except web.HTTPException:
+        raise
+    except ConnectionError:
+        failure = ApiError(400, "client_left", "The client closed the connection.")
+    except Exception as error:
+        log.error("internal_error", cause=where(error))
+        failure = ApiError(500, "internal_error", f"ctxfold failed: {where(error)}")
+    request.app[SERVICES].metrics.refusals.labels(failure.code).inc()
+    log.warning("refused", status=failure.status, code=failure.code)
+    if request.writer.output_size and request.transport:  # part of a reply is out, so no other can follow
+        request.transport.close()
+    return failure.response()
+
+
+async def _health(request: web.Request) -> web.Response:
+    services = request.app[SERVICES]
+    await services.database.read(epoch)
+    services.policies.refresh()
+    return web.json_response({"status": "ok", "ignored_policy_edits": len(services.policies.problems)})
+
+
+async def _unknown(request: web.Request) -> web.Response:
+    raise ApiError(
+        404, "not_found", f"ctxfold has no route {request.method} {request.raw_path.partition('?')[0][:200]}."
+    )
+
+
+async def _keep_house(services: Services) -> None:
+    """Applies retention, and completes an erasure that a crash interrupted."""
+    database, days = services.database, services.config.log.retention_days
+    while True:
+        try:
+            old = erasure.Target("before", time.time() - days * 86400) if days else None
+            if old and any((await database.read(erasure.measure, old))[1]):
+                await erasure.erase(database, old)
+                log.info("retention_applied", days=days)
+            elif await database.read(sweep.is_unfinished):
+                await sweep.sweep(database)
+        except StorageError as error:
+            log.error("housekeeping_failed", cause=str(error))
+        await asyncio.sleep(min(_HOUSEKEEPING_SECONDS, max(1, days * 86400 / 4)) if days else _HOUSEKEEPING_SECONDS)

@@ -1,0 +1,162 @@
+"""One attempt at the upstream: relaying its reply, and noting how it ended."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import aiohttp
+import structlog
+from aiohttp import web
+from multidict import CIMultiDict
+
+from policies.wire.reply import STREAM_END, StreamAssembler, message_of, read_object, usage_at_end, usage_of
+from policies.wire.values import BadRequest, dump
+from proxy.context.call import Call
+from proxy.context.entries import Prepared, outcome
+from proxy.context.profiles import memory_rows
+from proxy.errors import ApiError
+from proxy.server.access import KEY_HEADERS
+from proxy.server.services import Services
+from proxy.server.upstream import end_to_end, upstream_errors
+from storage.writer import Entry
+
+CLIENT_LEFT = 499
+
+_UNREAD_BYTES = 1 << 17  # a longer stream is assembled as it goes, so that its copy stays small
+_TAIL_BYTES = 4096
+
+log = structlog.get_logger()
+
+
+class Exchange:
+    def __init__(self, services: Services, prepared: Prepared) -> None:
+        self._services, self._prepared, self._call = services, prepared, prepared.call
+        self._first_token_ms: float | None = None
+        self._assembler: StreamAssembler | None = None
+        self._unread = bytearray()
+        self._tail = b""
+        self._finished = False
+
+    @property
+    def own_headers(self) -> dict[str, str]:
+        row = self._prepared.row
+        return {
+            "x-ctxfold-request-id": row["id"],
+            "x-ctxfold-session": row["session"],
+            "x-ctxfold-tokens-in": str(row["tokens_in"]),
+            "x-ctxfold-tokens-sent": str(row["tokens_sent"]),
+        }
+
+    async def read_whole(self, reply: aiohttp.ClientResponse) -> web.Response:
+        with upstream_errors(self._call.route.upstream):
+            body = await reply.read()
+        self._first_token_ms = self._call.elapsed_ms()
+        await self.finish(reply.status, None if reply.ok else f"the upstream answered {reply.status}", body)
+        return web.Response(status=reply.status, body=body, headers=self._headers(reply))
+
+    async def relay_stream(self, reply: aiohttp.ClientResponse, request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse(status=reply.status, headers=self._headers(reply))
+        await response.prepare(request)
+        assembler = self._assembler = StreamAssembler()
+        try:
+            while chunk := await self._next_chunk(reply):
+                self._copy(chunk, assembler)
+                # The SDK returns at [DONE], and its next request may depend on this reply being stored.
+                if b"[DONE]" in self._tail[-16:] and STREAM_END.search(self._tail[-32:]):
+                    await self.finish(reply.status)
+                await response.write(chunk)
+            if not self._finished and not self._assembled(assembler):
+                raise ApiError(
+                    502, "upstream_failed", f"The upstream {self._call.route.upstream.url} ended its stream early."
+                )
+        except ApiError as error:
+            if not self._finished:
+                await self.finish(error.status, str(error))
+                await self._break_off(response, request, error)
+        await self.finish(reply.status)
+        return response
+
+    async def finish(self, status: int, error: str | None = None, body: bytes | None = None) -> None:
+        self.note_end(status, error, body)
+        situation = self._prepared.situation
+        if situation.session or situation.scope.user:
+            await self._services.writer.flush()
+
+    def note_end(self, status: int, error: str | None = None, body: bytes | None = None) -> None:
+        if self._finished:
+            return
+        self._finished = True
+        call, row = self._call, self._prepared.row
+        completion = read_object(body) if body else {}
+        reported = (usage_at_end(self._tail) if self._assembler else usage_of(completion)).prompt_tokens
+        self._services.windows.calibrate(call.scope.tenant, call.route, call.model, row["tokens_sent"], reported)
+        build = partial(self._outcome, status, error, body, completion, call.elapsed_ms())
+        if self._prepared.is_logged:
+            self._services.writer.finish_soon(build)
+        else:
+            build()
+
+    def _outcome(
+        self, status: int, error: str | None, body: bytes | None, completion: dict[str, Any], total_ms: float
+    ) -> Entry:
+        prepared, row = self._prepared, self._prepared.row
+        if self._assembler:
+            self._assembled(self._assembler)
+            body = dump(completion := self._assembler.completion())
+            error = error or ("the stream held an error" if "error" in completion else None)
+        if body and status >= 400:
+            body = _without_keys(body, self._call)
+        entry = outcome(prepared.entry, status, error, body, usage_of(completion), (self._first_token_ms, total_ms))
+        if prepared.entry.memories and not error and (message := message_of(completion)):
+            history, scope = prepared.situation.history, prepared.situation.scope
+            with suppress(BadRequest):
+                entry.memories = memory_rows(
+                    scope, history.reading(len(history), [message]), len(history), row["session"], row["id"]
+                )
+        self._services.metrics.observe(row | entry.request)
+        shown = {
+            name: row[name] for name in ("id", "session", "model", "action", "tokens_in", "tokens_sent", "plan_ms")
+        }
+        log.info("request", **shown, status=status, total_ms=total_ms, error=error)
+        return entry
+
+    def _headers(self, reply: aiohttp.ClientResponse) -> CIMultiDict[str]:
+        headers = end_to_end(reply.headers)
+        headers.popall("content-length", None)
+        if headers.get("content-encoding", "").lower() in ("gzip", "deflate", "zstd", "br"):  # aiohttp has decoded it
+            headers.popall("content-encoding")
+        headers.update(self.own_headers)
+        return headers
+
+    async def _next_chunk(self, reply: aiohttp.ClientResponse) -> bytes:
+        with upstream_errors(self._call.route.upstream):
+            return await reply.content.readany()
+
+    def _copy(self, chunk: bytes, assembler: StreamAssembler) -> None:
+        if self._first_token_ms is None:
+            self._first_token_ms = self._call.elapsed_ms()
+        self._tail = (self._tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        self._unread += chunk
+        if len(self._unread) > _UNREAD_BYTES:
+            assembler.feed(bytes(self._unread))
+            self._unread.clear()
+
+    def _assembled(self, assembler: StreamAssembler) -> bool:
+        assembler.feed(bytes(self._unread))
+        self._unread.clear()
+        return assembler.close()
+
+    async def _break_off(self, response: web.StreamResponse, request: web.Request, error: ApiError) -> None:
+        """SDKs raise on an error event. Other clients notice that the connection ends without its last chunk."""
+        if not self._tail or self._tail.endswith((b"\n\n", b"\r\n\r\n")):
+            await response.write(b"data: %s\n\n" % error.body)
+        if request.transport:
+            request.transport.close()
+
+
+def _without_keys(body: bytes, call: Call) -> bytes:
+    """Some servers quote a key that they refuse."""
+    for name in KEY_HEADERS:
+        if len(key := call.route.headers.get(name, "").removeprefix("Bearer ").encode(errors="replace")) >= 8:
+            body = body.replace(key, b"[key]")
+    return body

@@ -1,0 +1,73 @@
+"""The long-lived parts of a running server."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+import aiohttp
+from aiohttp import web
+
+from proxy.config.policy_book import PolicyBook
+from proxy.config.settings import Config
+from proxy.context.embeddings import EmbeddingsClient
+from proxy.context.lookup import Lookup
+from proxy.context.planner import Planner
+from proxy.context.summariser import Summariser, SummaryClient
+from proxy.context.windows import Windows
+from proxy.lru import Lru
+from proxy.metrics import Metrics
+from proxy.server.access import Access
+from proxy.server.upstream import client_session
+from storage.database import Database, epoch, open_database
+from storage.writer import Writer
+
+
+@dataclass(frozen=True)
+class Services:
+    config: Config
+    admin_token: str
+    policies: PolicyBook
+    access: Access
+    http: aiohttp.ClientSession
+    database: Database
+    writer: Writer
+    windows: Windows
+    lookup: Lookup
+    planner: Planner
+    metrics: Metrics
+
+    @property
+    def max_body_bytes(self) -> int:
+        return int(self.config.max_body_mb * (1 << 20))
+
+    async def settled_epoch(self) -> int:
+        """For routes that read: writes what is waiting, and takes note of erasures by other processes."""
+        await self.writer.flush()
+        self.writer.observe(await self.database.read(epoch))
+        return self.writer.epoch
+
+
+SERVICES = web.AppKey("services", Services)
+
+
+@asynccontextmanager
+async def open_services(config: Config, admin_token: str) -> AsyncIterator[Services]:
+    async with AsyncExitStack() as stack:
+        policies, metrics, cache = PolicyBook(config), Metrics(), Lru(int(config.cache_mb * (1 << 20)))
+        database = await stack.enter_async_context(open_database(config.db, create=True))
+        writer = Writer(database, await database.read(epoch))
+        stack.push_async_callback(writer.close)
+        http = await stack.enter_async_context(client_session())
+        summariser = embeddings = None
+        if config.summariser:
+            summariser = Summariser(SummaryClient(config.summariser), database, writer, metrics)
+            stack.push_async_callback(summariser.close)
+        if config.embeddings:
+            embeddings = EmbeddingsClient(config.embeddings, cache)
+            stack.push_async_callback(embeddings.close)
+        windows = Windows(config, http)
+        lookup = Lookup(database, cache, windows)
+        planner = Planner(lookup, writer, summariser, embeddings, forward_unlogged=config.log.on_failure == "forward")
+        yield Services(
+            config, admin_token, policies, Access(config), http, database, writer, windows, lookup, planner, metrics
+        )
