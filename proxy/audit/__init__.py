@@ -1,0 +1,1 @@
+"""Explaining, replaying and evaluating prompts, all through the one planning function."""
