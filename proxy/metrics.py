@@ -5,7 +5,10 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 
-_MOST_MODELS = 100  # clients choose the name, and each one is a series that never goes away
+from proxy.stats.occupancy import occupancy
+
+# Clients choose the name, and each one is a series that never goes away. So a model has to answer once to get one.
+_MOST_MODELS, _LONGEST_MODEL = 100, 200
 _TOKEN_COLUMNS = {
     "tokens_in": "received",
     "tokens_sent": "sent",
@@ -31,6 +34,7 @@ class Metrics:
         self._first_token = Histogram(
             "ctxfold_first_token_seconds",
             "From a request's arrival to the first bytes of its reply.",
+            buckets=(0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120),
             registry=registry,
         )
         self._occupancy = Histogram(
@@ -43,7 +47,7 @@ class Metrics:
 
     def observe(self, row: dict[str, Any]) -> None:
         """`row` is a finished row of the log."""
-        if len(self._models) < _MOST_MODELS:
+        if len(self._models) < _MOST_MODELS and len(row["model"]) <= _LONGEST_MODEL and row["status"] < 400:
             self._models.add(row["model"])
         model = row["model"] if row["model"] in self._models else "other"
         self._requests.labels(row["kind"], model, row["policy"], row["action"], row["status"]).inc()
@@ -54,10 +58,8 @@ class Metrics:
             self._planning.observe(row["plan_ms"] / 1000)
             if row["first_token_ms"] is not None:
                 self._first_token.observe(row["first_token_ms"] / 1000)
-            if row["budget"] and row["budget"] > row["tokens_fixed"]:
-                self._occupancy.observe(
-                    (row["tokens_sent"] - row["tokens_fixed"]) / (row["budget"] - row["tokens_fixed"])
-                )
+            if row["budget"]:
+                self._occupancy.observe(occupancy(row["tokens_sent"], row["tokens_fixed"], row["budget"]))
 
     def exposition(self) -> bytes:
         """With several workers, the sum over all of them."""

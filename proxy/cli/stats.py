@@ -1,5 +1,31 @@
-"""Commands."""
+"""`ctxfold stats`."""
+
+from typing import Annotated
 
 import typer
 
+from proxy.cli.options import AsJson, ConfigFile, Db, Since, Tenant, with_log
+
 app = typer.Typer()
+
+
+@app.command()
+def stats(
+    since: Since = None,
+    tenant: Tenant = None,
+    sample: Annotated[
+        int, typer.Option(min=0, metavar="N", help="How many sessions to read whole, for the figures on memory.")
+    ] = 20,
+    config: ConfigFile = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show tokens and money saved, the health of memory, and sessions that need a look."""
+    from proxy.cli.output import print_json
+    from proxy.stats.printing import print_report
+    from proxy.stats.report import build_report
+    from storage.records import Filter
+
+    only = Filter(tenant=tenant, since=since)
+    report = with_log(config, db, lambda database, settings: build_report(database, settings, only, sample))
+    (print_json if as_json else print_report)(report)

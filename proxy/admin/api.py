@@ -1,0 +1,31 @@
+"""The log as JSON, and the metrics."""
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from policies.wire.values import dump
+from proxy.admin import query
+from proxy.offload import compute
+from proxy.records import as_document
+from proxy.server.services import SERVICES
+from storage.records import read_record
+from storage.search import find_requests
+
+_DEFAULT_ROWS, _MOST_ROWS = 50, 1000
+
+
+async def list_requests(request: web.Request) -> web.Response:
+    limit = query.number(request, "limit", 1, _MOST_ROWS) or _DEFAULT_ROWS
+    database = request.app[SERVICES].database
+    page = await database.read(find_requests, query.search(request), query.number(request, "before"), limit)
+    return web.Response(body=dump({"data": page.rows, "next": page.next}), content_type="application/json")
+
+
+async def show_request(request: web.Request) -> web.Response:
+    record = await request.app[SERVICES].database.read(read_record, request.match_info["id"])
+    return web.Response(body=await compute(True, lambda: dump(as_document(record))), content_type="application/json")
+
+
+async def metrics(request: web.Request) -> web.Response:
+    body = await compute(True, request.app[SERVICES].metrics.exposition)
+    return web.Response(body=body, headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})

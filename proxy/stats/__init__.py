@@ -1,0 +1,1 @@
+"""What folding saved and how healthy memory is, worked out from the log."""
