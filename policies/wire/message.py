@@ -75,7 +75,7 @@ def read_message(raw: bytes, count: Counter) -> Message:
         role=role,
         text=_speech(text) if role == "assistant" else text,
         calls=calls,
-        answers=str(data.get("tool_call_id", "")),
+        answers=printable(str(data.get("tool_call_id", ""))),
         digest=blake3(dump(_canonical({**data, "content": parts}), sort_keys=True)).digest(16),
         tokens=tokens,
         signed=role == "assistant" and _without_thinking(data) != data,
@@ -96,6 +96,8 @@ def _speech(text: str) -> str:
 def _parts(content: object) -> list[Any]:
     if isinstance(content, list):
         return content
+    if isinstance(content, dict):
+        return [content]
     return [{"type": "text", "text": content}] if content else []
 
 
@@ -119,7 +121,7 @@ def _calls(data: dict[str, Any]) -> Iterator[Call]:
         if isinstance(target, dict):
             arguments = target.get("arguments", target.get("input", ""))
             text = arguments if isinstance(arguments, str) else dump(arguments).decode()
-            yield Call(str(call.get("id", "")), printable(str(target.get("name", ""))), printable(text))
+            yield Call(*(printable(str(value)) for value in (call.get("id", ""), target.get("name", ""), text)))
 
 
 def _canonical(value: object) -> object:
@@ -144,6 +146,8 @@ def _rewritten(data: dict[str, Any], rewrite: Rewrite) -> bytes:
     if rewrite.strip_thinking:
         data = _without_thinking(data)
     content = data.get("content")
+    if isinstance(content, dict):  # lenient servers take one part without a list around it
+        content = data["content"] = [content]
     if not isinstance(content, list):
         text = content if isinstance(content, str) else ""
         if rewrite.prefix or rewrite.clip_chars:

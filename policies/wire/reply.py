@@ -21,7 +21,7 @@ _WINDOW = re.compile(
 )
 _PROMPT_SIZE = re.compile(
     r'"n_prompt_tokens": ?(\d+)|too long: (\d+) tokens|input token count \((\d+)|resulted in (\d+) tokens'
-    r"|(\d+) (?:in (?:the|your) (?:messages|prompt)|input tokens|of text input)"
+    r"|\b(\d+) (?:in (?:the|your) (?:messages|prompt)|input tokens|of text input)"
 )
 
 
@@ -87,7 +87,7 @@ class StreamAssembler:
                 calls = self._calls.setdefault(index, {})
                 position = _count(call.pop("index", None))
                 if position is None:  # Gemini: an id opens the next call, and anything else continues the last
-                    position = max(0, max(calls, default=-1) + bool(call.get("id")))
+                    position = max(0, next(reversed(calls), -1) + bool(call.get("id")))
                 _merge(calls.setdefault(position, {}), call)
             _merge(choice["message"], delta)
 
@@ -133,13 +133,15 @@ def message_of(completion: dict[str, Any]) -> bytes | None:
     return None
 
 
-def overflow_in(status: int, body: bytes) -> Overflow | None:
+def overflow_in(status: int, body: bytes, prompt: bytes) -> Overflow | None:
     """What an error says about the model's window, if the prompt was too long for it."""
     text = body[:8000].decode(errors="replace")
     if status not in (400, 413, 422, 500) or not _OVERFLOW.search(text):
         return None
-    window, size = (int(m[m.lastindex or 0][:10]) if (m := p.search(text)) else None for p in (_WINDOW, _PROMPT_SIZE))
-    return Overflow(window, size)
+    window, size = _WINDOW.search(text), _PROMPT_SIZE.search(text)
+    if window and window[0].encode() in prompt:  # some errors quote the request, whose text says nothing of the model
+        return None
+    return Overflow(*(found and _count(int(found[found.lastindex or 0][:11])) for found in (window, size)))
 
 
 def error_body(message: str, kind: str, code: str | None) -> bytes:

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ MAX_MESSAGES = 200_000
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 _GAP = re.compile(rb"\s*,\s*")
 _CACHED_BYTES = 256 * 1024
+_MOST_OUTPUT_TOKENS = 100_000_000
 
 
 class _Messages(msgspec.Struct):
@@ -56,6 +57,9 @@ class ChatRequest:
     fields: dict[str, Any]  # all but the messages; shared between requests, so never changed
     system: list[bytes]  # the leading system and developer messages
     conversation: list[Raw]  # the rest
+    fixed_is_long: bool  # instructions and tools are too large to be cached between requests
+    _instructions: dict[str, list[Message]] = field(default_factory=dict)
+    _fixed_tokens: dict[str, int] = field(default_factory=dict)
 
     @property
     def model(self) -> str:
@@ -64,7 +68,7 @@ class ChatRequest:
     @property
     def output_tokens(self) -> int:
         asked = self.fields.get("max_completion_tokens") or self.fields.get("max_tokens")
-        return max(asked, 0) if isinstance(asked, int) else 0
+        return min(max(asked, 0), _MOST_OUTPUT_TOKENS) if isinstance(asked, int) else 0
 
     def conversation_bytes(self, count: int) -> memoryview:
         """The stretch of the body that holds the first `count` messages of the conversation."""
@@ -73,13 +77,17 @@ class ChatRequest:
         return memoryview(self.body)[start - _address(self.body) : end - _address(self.body)]
 
     def instructions(self, encoding: str) -> list[Message]:
-        return [_for_size(_instruction, raw)(raw, encoding) for raw in self.system]
+        if encoding not in self._instructions:
+            self._instructions[encoding] = [_for_size(_instruction, raw)(raw, encoding) for raw in self.system]
+        return self._instructions[encoding]
 
     def fixed_tokens(self, encoding: str) -> int:
         """What no fold can shrink: instructions, tools and the reply's schema."""
-        around = self.envelope.head + self.envelope.tail
-        tools: int = _for_size(_tool_tokens, around)(around, encoding)
-        return REPLY_TOKENS + tools + sum(message.tokens for message in self.instructions(encoding))
+        if encoding not in self._fixed_tokens:
+            around = self.envelope.head + self.envelope.tail
+            tools = _for_size(_tool_tokens, around)(around, encoding)
+            self._fixed_tokens[encoding] = REPLY_TOKENS + tools + sum(m.tokens for m in self.instructions(encoding))
+        return self._fixed_tokens[encoding]
 
     def outgoing_envelope(self) -> Envelope:
         """The envelope for a changed list of messages, without ctxfold's own field."""
@@ -95,9 +103,9 @@ def read_request(body: bytes) -> ChatRequest:
     envelope = Envelope(body[:start], _gaps(body, raws, start, end), body[end:])
     around = envelope.head + envelope.tail
     leading = next((at for at, raw in enumerate(raws) if not _is_instruction(raw)), len(raws))
-    return ChatRequest(
-        body, envelope, _for_size(_fields, around)(around), list(map(bytes, raws[:leading])), raws[leading:]
-    )
+    system = list(map(bytes, raws[:leading]))
+    is_long = len(around) + sum(map(len, system)) > _CACHED_BYTES
+    return ChatRequest(body, envelope, _for_size(_fields, around)(around), system, raws[leading:], is_long)
 
 
 def _locate(body: bytes) -> tuple[list[Raw], int, int]:

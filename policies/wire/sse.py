@@ -1,5 +1,7 @@
 """Server-sent events, read from chunks that may end anywhere."""
 
+from codecs import BOM_UTF8
+
 
 class EventReader:
     """Works on bytes, so a chunk that ends inside a character does no harm."""
@@ -17,7 +19,7 @@ class EventReader:
         self._after_return = chunk.endswith(b"\r")
         *lines, last = rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
         if lines:
-            lines[0] = b"".join([*self._unfinished, lines[0]])
+            lines[0] = b"".join([*self._unfinished, lines[0]]).removeprefix(BOM_UTF8)
             self._unfinished.clear()
         self._unfinished.append(last)
         events = []
