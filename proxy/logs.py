@@ -1,11 +1,32 @@
 """Operational log lines. They never hold prompt text or credentials."""
 
+import logging
 import sys
 import traceback
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 import structlog
+
+
+class _StandardError:
+    """A full disk or a closed pipe costs log lines, never requests."""
+
+    def info(self, line: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(f"{line}\n")
+
+    warning = error = info
+
+
+class _LibraryLines(logging.Handler):
+    """Libraries quote what they failed on: aiohttp, for one, prints a malformed header with the key in it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info and record.exc_info[1]
+        cause = where(error) if error else f"{record.filename}:{record.lineno}"
+        structlog.get_logger().warning("library_warning", library=record.name, cause=cause)
 
 
 def configure_logging(*, quiet: bool = False) -> None:
@@ -16,9 +37,10 @@ def configure_logging(*, quiet: bool = False) -> None:
     structlog.configure(
         processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), renderer],
         wrapper_class=structlog.make_filtering_bound_logger("warning" if quiet else "info"),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _StandardError(),
         cache_logger_on_first_use=True,
     )
+    logging.basicConfig(handlers=[_LibraryLines(logging.WARNING)])
 
 
 def where(error: BaseException) -> str:

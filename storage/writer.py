@@ -69,6 +69,10 @@ class Writer:
 
     async def flush(self) -> bool:
         """Writes the waiting outcomes, and says whether it could. Those that cannot be written keep waiting."""
+        # A caller whose client leaves is cancelled, and must not take other requests' outcomes with it.
+        return await asyncio.shield(self._write_waiting())
+
+    async def _write_waiting(self) -> bool:
         async with self._flushing:
             waiting, self._outcomes = self._outcomes, []
             outcomes = [build() for build in waiting]

@@ -16,13 +16,15 @@ from proxy.server.upstream import Route, request_options, root_of
 
 _PROBE_SECONDS = 2
 _PROBE_AGAIN_SECONDS = 300
+_UNANSWERED_AGAIN_SECONDS = 10  # the server may be starting, or the caller's key may have been wrong
 _LEARNED_SECONDS = 3600  # a server may come back with a larger window
 _SMALLEST_WINDOW = 128
 # Ollama gives a window only for a loaded model, and silently drops what does not fit its smallest default.
 _OLLAMA_DEFAULT, _OLLAMA_AGAIN_SECONDS = 4096, 1
 # Counting too high only leaves room unused, so a low report never loosens the budget.
 _CALIBRATION_RANGE = 1.0, 3.0
-_MEASURABLE_TOKENS = 200
+# In a small prompt a template's fixed overhead would pass for a ratio. This much is needed, or a quarter of the budget.
+_MEASURABLE_TOKENS = 2000
 
 
 @dataclass
@@ -30,46 +32,43 @@ class _Known:
     probe: "asyncio.Task[None] | None" = None
     probed: int | None = None
     probe_due: float = 0
-    learned: int | None = None
-    learned_until: float = 0
 
 
 class Windows:
     def __init__(self, config: Config, http: aiohttp.ClientSession) -> None:
         self._config, self._http = config, http
         self._known = Lru(1000)
-        self._ratios = Lru(20_000)
+        # By tenant: what one caller's requests provoke must not shrink another's prompts.
+        self._learned, self._ratios = Lru(20_000), Lru(20_000)
 
     async def window(self, route: Route, model: str) -> int | None:
         """From configuration, else the upstream, else the table; never above what an overflow error has taught."""
-        known, now = self._about(route, model), time.monotonic()
-        window = self._config.model(model).window or route.upstream.window
+        window, now = self._config.model(model).window or route.upstream.window, time.monotonic()
         if window is None:
+            known = self._about(route, model)
             if now >= known.probe_due and (known.probe is None or known.probe.done()):
                 known.probe = asyncio.create_task(self._probe(route, model, known))
             if known.probe and (not known.probe_due or known.probed == _OLLAMA_DEFAULT):
                 await asyncio.shield(known.probe)
             window = known.probed or ((listed := listed_model(model)) and listed.context_window) or None
-        if known.learned and now < known.learned_until:
-            return min(window or known.learned, known.learned)
-        return window
+        learned, until = self._learned.get((route.tenant, route.upstream.url, model)) or (0, 0)
+        return min(window or learned, learned) if now < until else window
 
     def calibration(self, tenant: str, route: Route, model: str) -> float:
         ratio: float = self._ratios.get((tenant, route.upstream.url, model)) or 1.0
         return round(ratio, 2)
 
-    def calibrate(self, tenant: str, route: Route, model: str, counted: int, reported: int | None) -> None:
-        if not reported or counted < _MEASURABLE_TOKENS:
+    def calibrate(self, route: Route, model: str, counted: int, reported: int | None, budget: int | None) -> None:
+        if not reported or (counted < _MEASURABLE_TOKENS and (budget is None or counted * 4 < budget)):
             return
-        key, (lowest, highest) = (tenant, route.upstream.url, model), _CALIBRATION_RANGE
+        key, (lowest, highest) = (route.tenant, route.upstream.url, model), _CALIBRATION_RANGE
         ratio, before = min(max(reported / counted, lowest), highest), self._ratios.get(key) or 1.0
         self._ratios.put(key, ratio if ratio > before else before + (ratio - before) / 4)
 
     def learn(self, route: Route, model: str, overflow: Overflow, refused_tokens: int) -> None:
         """An error that names no limit still shows that the window is smaller than the prompt."""
-        known = self._about(route, model)
-        known.learned = max(_SMALLEST_WINDOW, overflow.window or refused_tokens - 1)
-        known.learned_until = time.monotonic() + _LEARNED_SECONDS
+        window = max(_SMALLEST_WINDOW, overflow.window or min(refused_tokens, 2**31) - 1)
+        self._learned.put((route.tenant, route.upstream.url, model), (window, time.monotonic() + _LEARNED_SECONDS))
 
     def _about(self, route: Route, model: str) -> _Known:
         known: _Known | None = self._known.get((route.upstream.url, model))
@@ -81,22 +80,28 @@ class Windows:
         root, again = root_of(route.upstream), _PROBE_AGAIN_SECONDS
         urls = (f"{route.upstream.url.rstrip('/')}/models", f"{root}/props", f"{root}/api/ps")
         if root != "https://api.openai.com":  # which gives no windows
-            listing, llama, ollama = await asyncio.gather(*(self._get(route, url) for url in urls))
-            known.probed = _listed_window(listing.get("data"), model) or _llama_window(llama)
-            if not known.probed and isinstance(ollama.get("models"), list):
-                known.probed = _listed_window(ollama["models"], model)
-                if not known.probed:
-                    known.probed, again = _OLLAMA_DEFAULT, _OLLAMA_AGAIN_SECONDS
+            answers = await asyncio.gather(*(self._get(route, url) for url in urls))
+            listing, llama, ollama = (answer or {} for answer in answers)
+            found = _listed_window(listing.get("data"), model) or _llama_window(llama)
+            if found := found or _listed_window(ollama.get("models"), model):
+                known.probed = found
+            elif isinstance(ollama.get("models"), list):  # an idle model is unloaded, and comes back as it was
+                known.probed, again = known.probed or _OLLAMA_DEFAULT, _OLLAMA_AGAIN_SECONDS
+            elif answers[0] is None:
+                again = _UNANSWERED_AGAIN_SECONDS
         known.probe_due = time.monotonic() + again
 
-    async def _get(self, route: Route, url: str) -> dict[str, Any]:
+    async def _get(self, route: Route, url: str) -> dict[str, Any] | None:
+        """None where asking again may give more."""
         headers = {name: route.headers[name] for name in KEY_HEADERS if name in route.headers}
         options = {**request_options(route.upstream), "timeout": aiohttp.ClientTimeout(_PROBE_SECONDS)}
         try:
             async with self._http.get(url, headers=headers, **options) as response:
+                if response.status == 401 or response.status >= 500:
+                    return None
                 return read_object(await response.read()) if response.status == 200 else {}
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError):
-            return {}
+            return None
 
 
 def _listed_window(entries: object, model: str) -> int | None:

@@ -7,6 +7,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from aiohttp import web
+from multidict import MultiMapping
 
 from policies.wire.values import printable
 from proxy.config.settings import Client, Config, is_loopback
@@ -15,6 +16,9 @@ from storage.states import LABEL_PREFIX, Scope
 
 KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 MAX_ID_CHARS = 256
+
+_KEY_PARAMETERS = ("api-key", "key")
+_KEYLESS = "key:none"
 
 
 class Caller(NamedTuple):
@@ -32,25 +36,25 @@ class Access:
         self._on_loopback = is_loopback(config.host)
 
     def caller(self, request: web.Request, *, reads_state: bool = False) -> Caller:
-        keys = [_bare(value) for name in KEY_HEADERS for value in request.headers.getall(name, ())]
+        # A client key counts only in a header, since the query goes on to the upstream.
+        keys = keys_in(request.headers, None if self._clients else request.query)
         if self._clients:
             client = next(filter(None, (self._clients.get(_digest(key)) for key in keys)), None)
             if client is None:
                 raise ApiError(401, "invalid_api_key", "This ctxfold needs one of its client keys.")
             self._limit_rate(client)
             return Caller(client.tenant or client.name, client)
-        keys = list(
-            dict.fromkeys(filter(None, keys + request.query.getall("api-key", []) + request.query.getall("key", [])))
-        )
         if self._guards_key or (reads_state and not keys):
             self._refuse_web_pages(request)
         # All of them count: some gateways take a shared bearer token and tell users apart by another header.
-        return Caller(f"key:{_digest(chr(10).join(keys)).hex()[:32]}" if keys else "key:none", None)
+        return Caller(f"key:{_digest(chr(10).join(keys)).hex()[:32]}" if keys else _KEYLESS, None)
 
     def scope(self, caller: Caller, request: web.Request, fields: Mapping[str, Any]) -> Scope:
         identity = self._config.identity
         session = _named(request, ("x-ctxfold-session", *identity.session_headers), fields, identity.session_fields)
         user = _named(request, ("x-ctxfold-user", *identity.user_headers), fields, identity.user_fields)
+        if (session or user) and caller.tenant == _KEYLESS:  # the model's answer would tell a page what is stored
+            self._refuse_web_pages(request)
         return Scope(caller.tenant, session and checked_session(session), user and checked_id(user, "user"))
 
     def _refuse_web_pages(self, request: web.Request) -> None:
@@ -76,6 +80,13 @@ class Access:
             message = f"Client {client.name} is limited to {client.requests_per_minute:g} requests a minute."
             raise ApiError(429, "rate_limit_exceeded", message, {"retry-after": wait})
         self._allowances[client.name] = left - 1, now
+
+
+def keys_in(headers: MultiMapping[str], query: MultiMapping[str] | None) -> list[str]:
+    keys = [_bare(value) for name in KEY_HEADERS for value in headers.getall(name, ())]
+    if query:
+        keys += [value for name in _KEY_PARAMETERS for value in query.getall(name, ())]
+    return list(dict.fromkeys(filter(None, keys)))
 
 
 def checked_id(value: str, what: str) -> str:

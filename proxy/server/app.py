@@ -17,6 +17,7 @@ from proxy.config.settings import Config
 from proxy.errors import ApiError
 from proxy.logs import where
 from proxy.server.chat import chat
+from proxy.server.cors import allow_origins
 from proxy.server.relay import WARNED, relay
 from proxy.server.services import SERVICES, Services, open_services
 from storage import erasure, sweep
@@ -24,6 +25,7 @@ from storage.database import StorageError, epoch
 from storage.pieces import Damaged
 
 _HOUSEKEEPING_SECONDS = 3600
+_UPLOAD_SECONDS = 10
 
 log = structlog.get_logger()
 
@@ -31,14 +33,17 @@ log = structlog.get_logger()
 def make_app(services: Services) -> web.Application:
     app = web.Application(middlewares=[_answer_failures])
     app[SERVICES], app[WARNED] = services, set()
-    for prefix in ("/v1", "", "/openai/v1", "/openai/deployments/{deployment}", "/v1/openai/deployments/{deployment}"):
-        for end in ("", "/"):
-            app.router.add_post(f"{prefix}/chat/completions{end}", chat)
+    if services.config.allowed_origins:
+        allow_origins(app, services.config.allowed_origins)
+    for prefix in ("/v1", "/openai/deployments/{deployment}", "/v1/openai/deployments/{deployment}"):
+        app.router.add_post(f"{prefix}/chat/completions", chat)
     app.router.add_get("/ctxfold/health", _health)
     for module in (state, context, facts, snapshots, users):
         app.add_routes(module.routes)
     admin.add_routes(app)
     app.router.add_route("*", "/ctxfold{rest:(/.*)?}", _unknown)
+    # Whatever comes before it, and however the slashes fall, a chat must not slip through unrecorded.
+    app.router.add_post("/{prefix:(.*/)?}chat/completions{end:/*}", chat)
     app.router.add_route("*", "/{path:.*}", relay)
     return app
 
@@ -53,7 +58,8 @@ async def running(config: Config, admin_token: str, listener: socket) -> AsyncIt
             handler_cancellation=True,
             auto_decompress=False,
             read_bufsize=1 << 20,
-            shutdown_timeout=config.shutdown_seconds,
+            max_field_size=1 << 16,  # some bearer tokens are longer than aiohttp's 8 kB
+            shutdown_timeout=config.shutdown_seconds / 2,  # aiohttp waits this long twice
         )
         await runner.setup()
         housekeeping = asyncio.create_task(_keep_house(services))
@@ -62,9 +68,26 @@ async def running(config: Config, admin_token: str, listener: socket) -> AsyncIt
             yield services
         finally:
             housekeeping.cancel()
+            await _finish_uploads(runner, min(_UPLOAD_SECONDS, config.shutdown_seconds))
             await runner.cleanup()
             with suppress(asyncio.CancelledError):
                 await housekeeping
+
+
+async def _finish_uploads(runner: web.AppRunner, seconds: float) -> None:
+    """aiohttp stops reading once it shuts down, so a request whose body is still arriving would hang."""
+
+    def uploading() -> list[web.RequestHandler]:
+        connections = runner.server.connections if runner.server else []
+        return [each for each in connections if each._current_request and not each._current_request.content.is_eof()]
+
+    for site in runner.sites:
+        await site.stop()
+    deadline = time.monotonic() + seconds
+    while uploading() and time.monotonic() < deadline:
+        await asyncio.sleep(0.02)
+    for connection in uploading():
+        connection.force_close()
 
 
 @web.middleware

@@ -19,9 +19,10 @@ from proxy.server.access import Caller, checked_id
 from proxy.server.bodies import read_body
 from proxy.server.exchange import CLIENT_LEFT, Exchange
 from proxy.server.services import SERVICES, Services
-from proxy.server.upstream import request_options, route_for, upstream_errors
+from proxy.server.upstream import request_options, route_for, upstream_errors, within_timeout
 
 _LONG_BYTES = 4 << 20
+_BUFFERED_BYTES = 1 << 16  # aiohttp sends this much without waiting for the upstream to read it
 _MODEL_CHARS = 256
 
 
@@ -46,8 +47,10 @@ async def _read_call(request: web.Request, services: Services) -> Call:
     for name in ("content-length", "content-encoding"):
         route.headers.popall(name, None)
     route.headers.update({"accept-encoding": "gzip, deflate", "content-type": "application/json"})
-    bypass = headers.get("x-ctxfold-bypass", "no").lower() not in ("0", "false", "no", "off")
+    bypass = headers.get("x-ctxfold-bypass", "no").lower() not in ("", "0", "false", "no", "off")
     policy = policy_for(services, caller, model, "passthrough" if bypass else headers.get("x-ctxfold-policy"))
+    if parsed.fixed_is_long:
+        await compute(True, parsed.fixed_tokens, policy.budget.encoding)
     scene = checked_id(headers.get("x-ctxfold-scene", ""), "scene")
     scope = services.access.scope(caller, request, parsed.fields)
     return Call(parsed, scope, policy, route, model, scene, bypass, _inline_state(parsed.fields), started)
@@ -77,18 +80,19 @@ def _inline_state(fields: dict[str, Any]) -> dict[str, Any] | None:
 
 
 async def _forward(request: web.Request, services: Services, prepared: Prepared) -> web.StreamResponse:
-    route, exchange = prepared.call.route, Exchange(services, prepared)
+    route, exchange = prepared.call.route, Exchange(services, prepared, request)
     try:
         with upstream_errors(route.upstream):
-            reply = await services.http.post(
+            sending = services.http.post(
                 route.url(request.raw_path),
                 data=prepared.body,
                 headers=route.headers,
                 **request_options(route.upstream),
             )
+            reply = await (within_timeout(route.upstream, sending) if len(prepared.body) > _BUFFERED_BYTES else sending)
         async with reply:  # leaving early closes the connection, which cancels the upstream's work
             if reply.content_type == "text/event-stream" and reply.ok:
-                return await exchange.relay_stream(reply, request)
+                return await exchange.relay_stream(reply)
             return await exchange.read_whole(reply)
     except ApiError as error:
         await exchange.finish(error.status, str(error))
@@ -103,10 +107,10 @@ def _learned_overflow(response: web.StreamResponse, prepared: Prepared, services
     """Whether the upstream refused the prompt for its length, and a tighter fold is ctxfold's to try."""
     call, counted = prepared.call, prepared.row["tokens_sent"]
     body = response.body if isinstance(response, web.Response) else None
-    overflow = overflow_in(response.status, body) if isinstance(body, bytes) else None
+    overflow = overflow_in(response.status, body, prepared.body) if isinstance(body, bytes) else None
     if overflow is None or not call.is_managed or call.policy.shadow:
         return False
-    services.windows.calibrate(call.scope.tenant, call.route, call.model, counted, overflow.prompt_tokens)
+    services.windows.calibrate(call.route, call.model, counted, overflow.prompt_tokens, budget=0)
     refused = overflow.prompt_tokens or round(counted * prepared.situation.extras.calibration)
     services.windows.learn(call.route, call.model, overflow, refused + call.request.output_tokens)
     return True

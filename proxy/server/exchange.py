@@ -11,11 +11,10 @@ from multidict import CIMultiDict
 
 from policies.wire.reply import STREAM_END, StreamAssembler, message_of, read_object, usage_at_end, usage_of
 from policies.wire.values import BadRequest, dump
-from proxy.context.call import Call
 from proxy.context.entries import Prepared, outcome
 from proxy.context.profiles import memory_rows
 from proxy.errors import ApiError
-from proxy.server.access import KEY_HEADERS
+from proxy.server.access import keys_in
 from proxy.server.services import Services
 from proxy.server.upstream import end_to_end, upstream_errors
 from storage.writer import Entry
@@ -24,13 +23,14 @@ CLIENT_LEFT = 499
 
 _UNREAD_BYTES = 1 << 17  # a longer stream is assembled as it goes, so that its copy stays small
 _TAIL_BYTES = 4096
+_SHORTEST_KEY = 8  # shorter ones are placeholders, such as "none"
 
 log = structlog.get_logger()
 
 
 class Exchange:
-    def __init__(self, services: Services, prepared: Prepared) -> None:
-        self._services, self._prepared, self._call = services, prepared, prepared.call
+    def __init__(self, services: Services, prepared: Prepared, request: web.Request) -> None:
+        self._services, self._prepared, self._call, self._request = services, prepared, prepared.call, request
         self._first_token_ms: float | None = None
         self._assembler: StreamAssembler | None = None
         self._unread = bytearray()
@@ -54,9 +54,9 @@ class Exchange:
         await self.finish(reply.status, None if reply.ok else f"the upstream answered {reply.status}", body)
         return web.Response(status=reply.status, body=body, headers=self._headers(reply))
 
-    async def relay_stream(self, reply: aiohttp.ClientResponse, request: web.Request) -> web.StreamResponse:
+    async def relay_stream(self, reply: aiohttp.ClientResponse) -> web.StreamResponse:
         response = web.StreamResponse(status=reply.status, headers=self._headers(reply))
-        await response.prepare(request)
+        await response.prepare(self._request)
         assembler = self._assembler = StreamAssembler()
         try:
             while chunk := await self._next_chunk(reply):
@@ -72,7 +72,7 @@ class Exchange:
         except ApiError as error:
             if not self._finished:
                 await self.finish(error.status, str(error))
-                await self._break_off(response, request, error)
+                await self._break_off(response, error)
         await self.finish(reply.status)
         return response
 
@@ -89,7 +89,7 @@ class Exchange:
         call, row = self._call, self._prepared.row
         completion = read_object(body) if body else {}
         reported = (usage_at_end(self._tail) if self._assembler else usage_of(completion)).prompt_tokens
-        self._services.windows.calibrate(call.scope.tenant, call.route, call.model, row["tokens_sent"], reported)
+        self._services.windows.calibrate(call.route, call.model, row["tokens_sent"], reported, row["budget"])
         build = partial(self._outcome, status, error, body, completion, call.elapsed_ms())
         if self._prepared.is_logged:
             self._services.writer.finish_soon(build)
@@ -104,8 +104,8 @@ class Exchange:
             self._assembled(self._assembler)
             body = dump(completion := self._assembler.completion())
             error = error or ("the stream held an error" if "error" in completion else None)
-        if body and status >= 400:
-            body = _without_keys(body, self._call)
+        if body and (error or "error" in completion):
+            body = _without_keys(body, keys_in(self._call.route.headers, self._request.query))
         entry = outcome(prepared.entry, status, error, body, usage_of(completion), (self._first_token_ms, total_ms))
         if prepared.entry.memories and not error and (message := message_of(completion)):
             history, scope = prepared.situation.history, prepared.situation.scope
@@ -146,17 +146,19 @@ class Exchange:
         self._unread.clear()
         return assembler.close()
 
-    async def _break_off(self, response: web.StreamResponse, request: web.Request, error: ApiError) -> None:
+    async def _break_off(self, response: web.StreamResponse, error: ApiError) -> None:
         """SDKs raise on an error event. Other clients notice that the connection ends without its last chunk."""
         if not self._tail or self._tail.endswith((b"\n\n", b"\r\n\r\n")):
             await response.write(b"data: %s\n\n" % error.body)
-        if request.transport:
-            request.transport.close()
+        elif self._request.version < aiohttp.HttpVersion11:  # which has no last chunk to miss
+            await response.write(b"\n\ndata: %s\n\n" % error.body)
+        if self._request.transport:
+            self._request.transport.close()
 
 
-def _without_keys(body: bytes, call: Call) -> bytes:
+def _without_keys(body: bytes, keys: list[str]) -> bytes:
     """Some servers quote a key that they refuse."""
-    for name in KEY_HEADERS:
-        if len(key := call.route.headers.get(name, "").removeprefix("Bearer ").encode(errors="replace")) >= 8:
-            body = body.replace(key, b"[key]")
+    for key in keys:
+        if len(key) >= _SHORTEST_KEY:
+            body = body.replace(key.encode(errors="replace"), b"[key]")
     return body

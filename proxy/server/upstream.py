@@ -1,11 +1,12 @@
 """The connection to upstreams, and the headers and addresses that go each way."""
 
+import asyncio
 import re
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -26,21 +27,23 @@ class Route(NamedTuple):
 
     upstream: Upstream
     headers: CIMultiDict[str]
+    tenant: str
 
     def url(self, raw_path: str) -> URL:
         """`raw_path` may have a query. Whatever it holds, the result is under the upstream's address."""
         path = raw_path.partition("?")[0]
         if not path.startswith("/") or {".", ".."} & set(re.split(r"[/\\]", unquote(path))):
             raise ApiError(400, "invalid_path", "The path must start with / and hold no . or .. segments.")
-        base = self.upstream.url.rstrip("/")
-        if path.startswith("/openai/"):  # Azure's own form, which has no /v1 in front
-            return URL(root_of(self.upstream) + raw_path, encoded=True)
-        return URL(base + (raw_path[3:] if path == "/v1" or path.startswith("/v1/") else raw_path), encoded=True)
+        rest = raw_path[3:] if path == "/v1" or path.startswith("/v1/") else raw_path
+        # Azure's own paths start at the server's root.
+        base = root_of(self.upstream) if rest.startswith("/openai/") else self.upstream.url.rstrip("/")
+        return URL(base + rest, encoded=True)
 
 
 def root_of(upstream: Upstream) -> str:
     """The server's own address, without the API's prefix."""
-    return _API_SUFFIX.sub("", upstream.url.rstrip("/"), count=1)
+    parts = urlsplit(upstream.url.rstrip("/"))
+    return parts._replace(path=_API_SUFFIX.sub("", parts.path, count=1)).geturl()
 
 
 def route_for(config: Config, model: str, caller: Caller, incoming: CIMultiDictProxy[str]) -> Route:
@@ -53,7 +56,7 @@ def route_for(config: Config, model: str, caller: Caller, incoming: CIMultiDictP
             headers.popall(name, None)
         if key:
             headers[used] = f"Bearer {key}" if used == "authorization" else key
-    return Route(upstream, headers)
+    return Route(upstream, headers, caller.tenant)
 
 
 def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
@@ -88,17 +91,22 @@ def request_options(upstream: Upstream) -> dict[str, Any]:
     return {"timeout": timeout, "allow_redirects": False, "proxy": None if direct else getproxies().get(url.scheme)}
 
 
+async def within_timeout(upstream: Upstream, sending: Awaitable[aiohttp.ClientResponse]) -> aiohttp.ClientResponse:
+    """aiohttp's read timeout starts once the body is sent, which is never if a hung server stops reading it."""
+    async with asyncio.timeout(upstream.timeout_seconds):
+        return await sending
+
+
 @contextmanager
 def upstream_errors(upstream: Upstream) -> Iterator[None]:
     try:
         yield
-    except aiohttp.SocketTimeoutError:
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        cause = getattr(error, "os_error", f"no connection within {_CONNECT_SECONDS} seconds")
+        raise ApiError(502, "upstream_unreachable", f"Cannot reach the upstream {upstream.url}: {cause}") from None
+    except TimeoutError:
         message = f"The upstream {upstream.url} sent nothing for {upstream.timeout_seconds:g} seconds."
         raise ApiError(504, "upstream_timeout", message) from None
-    except aiohttp.ClientConnectorError as error:
-        raise ApiError(
-            502, "upstream_unreachable", f"Cannot reach the upstream {upstream.url}: {error.os_error}"
-        ) from None
-    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
         message = f"The upstream {upstream.url} broke off or sent something that is not HTTP ({type(error).__name__})."
         raise ApiError(502, "upstream_failed", message) from None
