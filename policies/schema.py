@@ -10,6 +10,24 @@ from msgspec import inspect
 
 T = TypeVar("T")
 
+SECRET_PATTERN = r"^[!-~]+\Z"
+NAME_PATTERN = r"^[\w.-]{1,64}\Z"
+
+_WORDS = {
+    f"`str` matching regex {SECRET_PATTERN!r}": "ASCII text without spaces",
+    f"`str` matching regex {NAME_PATTERN!r}": "at most 64 letters, digits, dots, hyphens or underscores",
+    "Object missing required field": "missing the key",
+    "Expected": "expected",
+    " | null": "",
+    "`object`": "keys and values",
+    "`array`": "a list",
+    "`str`": "text",
+    "`int`": "a whole number",
+    "`float`": "a number",
+    "`bool`": "true or false",
+    "`null`": "nothing",
+}
+
 
 class SettingsError(ValueError):
     """A file or flag that a person has to correct."""
@@ -29,7 +47,7 @@ def convert(data: object, kind: type[T], source: str) -> T:
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
         key = re.sub(r"^\.|`$", "", place)
-        raise SettingsError(f"{source}: {key + ': ' if key else ''}{problem}") from None
+        raise SettingsError(f"{source}: {key + ': ' if key else ''}{_plainly(problem)}") from None
 
 
 def nearest(word: object, choices: Iterable[str]) -> str:
@@ -43,9 +61,16 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """`base` with `changes` on top: mappings merge, everything else is replaced."""
     result = dict(base)
     for key, value in changes.items():
-        both_mappings = isinstance(value, dict) and isinstance(base.get(key), dict)
-        result[key] = merged(base[key], value) if both_mappings else value
+        # A section whose lines are all commented out reads as null.
+        both_mappings = isinstance(value, dict | None) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value or {}) if both_mappings else value
     return result
+
+
+def _plainly(problem: str) -> str:
+    for jargon, words in _WORDS.items():
+        problem = problem.replace(jargon, words)
+    return problem
 
 
 def _check_spelling(data: object, kind: inspect.Type, path: str) -> None:

@@ -104,7 +104,7 @@ class SqliteDatabase(Database):
             "connect_args": {"timeout": LOCK_WAIT_SECONDS, "isolation_level": None},
             "hide_parameters": True,
         }
-        url = sa.URL.create("sqlite", database=str(path))
+        url = sa.URL.create("sqlite", database=str(path.absolute()))
         super().__init__(str(path), create_async_engine(url.set(drivername="sqlite+aiosqlite"), **options))
         self._path = path
         self._writing = sa.create_engine(url, **options)
@@ -164,18 +164,25 @@ def sqlite_path(location: str) -> Path:
 
 
 @asynccontextmanager
-async def open_database(location: str, *, create: bool = False) -> AsyncIterator[Database]:
-    """`location` is a path or a postgresql:// URL. The schema is brought up to date."""
+async def connect(location: str, *, create: bool = False) -> AsyncIterator[Database]:
+    """`location` is a path or a postgresql:// URL. The schema is left as it is."""
     database = _postgresql(location) if is_url(location) else _sqlite(sqlite_path(location), create)
     try:
+        yield database
+    finally:
+        await database.close()
+
+
+@asynccontextmanager
+async def open_database(location: str, *, create: bool = False) -> AsyncIterator[Database]:
+    """Connects, and brings the schema up to date."""
+    async with connect(location, create=create) as database:
         found = await database.read(migrate.revision)
         if found is None and not create:
             raise StorageError(f"{database.name}: holds no ctxfold log")
         if found != REVISION:
             await database.write(migrate.upgrade)
         yield database
-    finally:
-        await database.close()
 
 
 def epoch(connection: sa.Connection) -> int:
@@ -218,10 +225,12 @@ def _sqlite(path: Path, create: bool) -> Database:
         if create and not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             os.close(os.open(path, os.O_CREAT, 0o600))  # SQLite gives its side files the same mode
+        if not path.is_file():
+            raise StorageError(f"{path}: no such database; --db names another")
+        if create and not path.stat().st_size:  # someone else may have made it, with `touch`
+            path.chmod(0o600)
     except OSError as error:
         raise StorageError(f"{path}: {error.strerror}") from error
-    if not path.is_file():
-        raise StorageError(f"{path}: no such database; --db names another")
     return SqliteDatabase(path)
 
 
@@ -236,12 +245,15 @@ def _postgresql(location: str) -> Database:
         raise StorageError("PostgreSQL needs asyncpg: install ctxfold with its [postgres] extra") from None
     dsn = "postgresql://" + location.partition("://")[2]
 
-    async def connect() -> Any:
+    async def new_connection() -> Any:
         # asyncpg reads the URL itself, so that sslmode and the other libpq options work.
         settings = {"lock_timeout": f"{LOCK_WAIT_SECONDS}s"}
-        return await asyncpg.connect(dsn, timeout=LOCK_WAIT_SECONDS, command_timeout=120, server_settings=settings)
+        try:
+            return await asyncpg.connect(dsn, timeout=LOCK_WAIT_SECONDS, command_timeout=120, server_settings=settings)
+        except (ValueError, OverflowError):  # the message would quote a part of the password
+            raise StorageError("the PostgreSQL URL is malformed; percent-encode any / ? # @ in its password") from None
 
-    engine = create_async_engine("postgresql+asyncpg://", async_creator=connect, hide_parameters=True)
+    engine = create_async_engine("postgresql+asyncpg://", async_creator=new_connection, hide_parameters=True)
     return Database("postgresql://" + dsn.rpartition("@")[2].removeprefix("postgresql://").partition("?")[0], engine)
 
 

@@ -14,9 +14,14 @@ class UnknownSchema(Exception):
 
 
 def revision(connection: sa.Connection) -> str | None:
+    """None for an empty database. Raises `UnknownSchema` for one that this version cannot read."""
     if not sa.inspect(connection).has_table("alembic_version"):
         return None
     found: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    if found and not (found.isdigit() and found <= REVISION):
+        raise UnknownSchema(
+            f"its schema ({found}) is from a newer ctxfold or another program; this one reads {REVISION}"
+        )
     return found
 
 
@@ -27,11 +32,7 @@ def upgrade(connection: sa.Connection) -> None:
 
     if connection.dialect.name == "postgresql":
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))
-    found = revision(connection)
-    if found and not (found.isdigit() and found <= REVISION):
-        raise UnknownSchema(
-            f"its schema ({found}) is from a newer ctxfold or another program; this one reads {REVISION}"
-        )
+    revision(connection)  # whoever held the lock before may have been newer
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(files("storage") / "migrations").replace("%", "%%"))
     command.upgrade(settings, "head")

@@ -1,10 +1,10 @@
-"""`serve`, `check` and `demo`."""
+"""`serve` and `check`."""
 
 from typing import Annotated
 
 import typer
 
-from proxy.cli.options import Budget, ConfigFile, Db, PolicyName, UpstreamUrl
+from proxy.cli.options import AsJson, Budget, ConfigFile, Db, PolicyName, UpstreamUrl
 
 app = typer.Typer()
 
@@ -29,3 +29,36 @@ def serve(
             config, upstream=upstream, host=host, port=port, db=db, policy=policy, budget=budget, workers=workers
         )
     )
+
+
+@app.command()
+def check(
+    config: ConfigFile = None,
+    upstream: UpstreamUrl = None,
+    db: Db = None,
+    policy: PolicyName = None,
+    budget: Budget = None,
+    as_json: AsJson = False,
+) -> None:
+    """Validate the configuration and policies, and try the database, upstreams, summariser and embeddings."""
+    import asyncio
+
+    from policies.schema import SettingsError
+    from proxy.check import Result, check_all
+    from proxy.cli.output import print_json, say
+    from proxy.config.settings import load_config
+
+    try:
+        loaded = load_config(config, upstream=upstream, db=db, policy=policy, budget=budget)
+    except SettingsError as error:
+        results = [Result("configuration", False, str(error))]
+    else:
+        results = [Result("configuration", True, f"{config} is valid" if config else "no file; using the defaults")]
+        results += asyncio.run(check_all(loaded))
+    passed = all(result.ok for result in results)
+    if as_json:
+        print_json({"ok": passed, "checks": [result._asdict() for result in results]})
+    else:
+        for subject, ok, detail in results:
+            say(f"{'ok' if ok else 'FAILED':<8}{subject}: {detail}")
+    raise typer.Exit(not passed)

@@ -12,7 +12,7 @@ from policies.schema import SettingsError
 
 MAX_FILE_BYTES = 1 << 20
 _MAX_VALUES = 100_000  # aliases can make a small file stand for billions
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^{}]*))?\}")
 
 
 class StrictLoader(yaml.SafeLoader):
@@ -28,6 +28,13 @@ class StrictLoader(yaml.SafeLoader):
                     )
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, KeyError, AttributeError):  # PyYAML lets these out for 2027-13-45, !!bool x and the like
+            problem = "the value is not the date or number that it looks like; put it in quotes"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 
 
 def yaml_problem(path: Path, error: yaml.YAMLError) -> SettingsError:
@@ -65,9 +72,10 @@ def _filled(value: object, place: str, allowance: list[int]) -> Any:
         return [_filled(item, place, allowance) for item in value]
 
     def variable(found: re.Match[str]) -> str:
-        text = os.environ.get(found[1]) or found[2]
+        text = os.environ.get(found[1], "").strip() or found[2]
         if text is None:
             raise SettingsError(f"{place.rstrip('.')}: the environment variable {found[1]} is not set")
         return text
 
-    return _VARIABLE.sub(variable, value) if isinstance(value, str) else value
+    # ${VARIABLE:-} makes a key optional.
+    return _VARIABLE.sub(variable, value) or None if value and isinstance(value, str) else value

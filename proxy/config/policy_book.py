@@ -5,10 +5,10 @@ from pathlib import Path
 import structlog
 
 from policies.policy import PRESETS, Policy, build_policy, preset
-from policies.schema import SettingsError, nearest
+from policies.schema import SettingsError
 from policies.tokens import counter
 from proxy.config.files import read_settings
-from proxy.config.settings import Config
+from proxy.config.settings import Config, unknown_policy
 
 log = structlog.get_logger()
 
@@ -20,7 +20,7 @@ def load_policy(reference: str, config: Config) -> Policy:
         return preset(target).with_budget(config.budget)
     path = Path(target)
     if not path.exists() and not path.suffix:
-        raise SettingsError(f"unknown policy {path.name!r}; {nearest(path.name, [*PRESETS, *config.policies])}")
+        raise SettingsError(unknown_policy(path.name, config))
     data = read_settings(path)
     if not data:
         raise SettingsError(f"{path}: holds no keys")
@@ -35,14 +35,11 @@ def load_policy(reference: str, config: Config) -> Policy:
 class PolicyBook:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self.names = [*PRESETS, *config.policies]  # all that a request may ask for: never a file of its choosing
-        references = [*self.names, config.policy, *(model.policy for model in config.models if model.policy)]
+        self.names = config.policy_names
+        references = [*self.names, *config.policy_references.values()]
         self._versions = {reference: self._version(reference) for reference in references}
         self._policies = {reference: load_policy(reference, config) for reference in self._versions}
         self.problems: dict[str, str] = {}
-        for client in config.clients:
-            for name in set(client.policies or ()) - set(self.names):
-                raise SettingsError(f"clients: {client.name}: unknown policy {name!r}; {nearest(name, self.names)}")
 
     def get(self, reference: str) -> Policy:
         version = self._version(reference)

@@ -1,5 +1,7 @@
 """The configuration file. config.example.yaml explains each key."""
 
+import os
+import re
 from collections import Counter
 from fnmatch import fnmatchcase
 from ipaddress import ip_address
@@ -10,13 +12,13 @@ from urllib.parse import urlsplit
 from msgspec import Meta, field
 
 from policies.policy import PRESETS
-from policies.schema import Settings, convert, merged
+from policies.schema import NAME_PATTERN, SECRET_PATTERN, Settings, SettingsError, convert, merged, nearest
 from proxy.config.files import read_settings
 
-Secret = Annotated[str, Meta(pattern=r"^[!-~]+$")]
-Name = Annotated[str, Meta(pattern=r"^[\w.-]{1,64}$")]
-Positive = Annotated[float, Meta(gt=0)]
-NotNegative = Annotated[float, Meta(ge=0)]
+Secret = Annotated[str, Meta(pattern=SECRET_PATTERN)]
+Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+NotNegative = Annotated[float, Meta(ge=0, le=1e9)]
 Window = Annotated[int, Meta(ge=128, le=100_000_000)]
 
 
@@ -24,8 +26,12 @@ def _check_url(url: str) -> None:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("url must start with http:// or https://, as in https://api.openai.com/v1")
-    if parts.username or parts.query:
+    if "@" in parts.netloc or "?" in url:
         raise ValueError("url must hold no credentials and no query; a key goes in api_key")
+    if not re.fullmatch(r'[!"$-~]+', url):
+        raise ValueError("url must be ASCII, with no spaces and no #")
+    if parts.path.rstrip("/").endswith(("/chat/completions", "/embeddings")):
+        raise ValueError("url must be the base URL, as in https://api.openai.com/v1, without the endpoint's path")
 
 
 class Upstream(Settings, frozen=True):
@@ -122,7 +128,7 @@ class Config(Settings, frozen=True):
     allowed_origins: tuple[str, ...] = ()
     max_body_mb: Positive = 100
     cache_mb: Positive = 48
-    shutdown_seconds: NotNegative = 600
+    shutdown_seconds: Positive = 600
 
     def __post_init__(self) -> None:
         if self.holds_open_key and not is_loopback(self.host):
@@ -133,6 +139,21 @@ class Config(Settings, frozen=True):
             raise ValueError("clients: the same key is listed twice")
         if len({client.name for client in self.clients}) < len(self.clients):
             raise ValueError("clients: two have the same name; give each its own, and the same `tenant`")
+        for at, client in enumerate(self.clients):
+            for name in client.policies or ():
+                if name not in self.policy_names:
+                    raise ValueError(f"clients[{at}].policies: {unknown_policy(name, self)}")
+
+    @property
+    def policy_names(self) -> list[str]:
+        """All that a request may ask for: never a file of its choosing."""
+        return [*PRESETS, *self.policies]
+
+    @property
+    def policy_references(self) -> dict[str, str]:
+        """Each policy in use, by the key that names it."""
+        of_models = {f"models[{at}].policy": model.policy for at, model in enumerate(self.models) if model.policy}
+        return {"policy": self.policy, **{f"policies.{name}": name for name in self.policies}, **of_models}
 
     @property
     def upstreams(self) -> list[Upstream]:
@@ -150,6 +171,10 @@ class Config(Settings, frozen=True):
 _ANY_MODEL = Model("*")
 
 
+def unknown_policy(name: str, config: Config) -> str:
+    return f"unknown policy {name!r}; {nearest(name, config.policy_names)}"
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ip_address(host).is_loopback
@@ -164,7 +189,12 @@ def load_config(path: Path | None = None, *, upstream: str | None = None, **flag
     if upstream:
         given["upstream"] = {"url": upstream}
     source = str(path) if path and not given else f"{path} with the command line" if path else "command line"
-    return convert(merged(data, given), Config, source)
+    config = convert(merged(data, given), Config, source)
+    for key, reference in config.policy_references.items():
+        target = Path(config.policies.get(reference, reference))
+        if str(target) not in PRESETS and not target.suffix and not target.exists():
+            raise SettingsError(f"{source}: {key}: {unknown_policy(target.name, config)}")
+    return config
 
 
 def _anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -175,7 +205,7 @@ def _anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
         value = holder.get(key) if isinstance(holder, dict) else None
         if isinstance(holder, dict) and isinstance(value, str) and "://" not in value:
             is_name = value in PRESETS or (value in named and holder is not named)
-            holder[key] = value if is_name and key != "db" else str(folder / Path(value).expanduser())
+            holder[key] = value if is_name and key != "db" else str(folder.absolute() / os.path.expanduser(value))
 
     anchor(data, "db")
     for holder in [data, *(data["models"] if isinstance(data.get("models"), list) else ())]:
