@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from storage.database import storable
-from storage.records import COLUMNS, Row
-from storage.tables import requests
+from storage.records import COLUMNS, NotFound, Row
+from storage.tables import memories, requests
 
 SCAN_SECONDS = 0.11
 
 _FIRST_STRETCH, _LONGEST_STRETCH = 1000, 16_000
 _SEARCHED = ("id", "session", "user", "model", "preview")
-_EXACT = ("tenant", "session", "user", "model", "policy", "kind", "action")
+EXACT = ("tenant", "session", "user", "model", "policy", "kind", "action")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Search:
     since: float | None = None
 
     def conditions(self, table: sa.FromClause, dialect: str) -> list[sa.ColumnElement[bool]]:
-        found = [table.c[name] == storable(value) for name in _EXACT if (value := getattr(self, name))]
+        found = [table.c[name] == storable(value) for name in EXACT if (value := getattr(self, name))]
         if self.failed:
             found.append(table.c.error.is_not(None))
         if self.since is not None:
@@ -97,6 +97,18 @@ def requests_around(connection: sa.Connection, row: Row, most: int) -> list[Row]
     earlier = _rows(connection, chats.where(requests.c.seq <= row["seq"]).order_by(requests.c.seq.desc()).limit(most))
     earlier = earlier[: max(most // 2, most - len(later))]
     return [*reversed(earlier), *later][:most]
+
+
+def is_logged(connection: sa.Connection, request_id: str) -> bool:
+    return connection.scalar(sa.select(requests.c.seq).where(requests.c.id == storable(request_id))) is not None
+
+
+def request_that_brought(connection: sa.Connection, profile_key: bytes) -> str:
+    """The id of the request from which a message entered a user's profile. Raises `NotFound`."""
+    found: str | None = connection.scalar(sa.select(memories.c.request).where(memories.c.key == profile_key))
+    if found is None:
+        raise NotFound("that profile entry has been erased or never existed")
+    return found
 
 
 def _same_session(one: sa.FromClause, other: sa.FromClause) -> tuple[sa.ColumnElement[bool], ...]:

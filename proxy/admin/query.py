@@ -8,12 +8,11 @@ from aiohttp import web
 from policies.schema import nearest
 from policies.wire.values import printable
 from proxy.errors import ApiError
-from storage.search import Search
+from storage.search import EXACT, Search
 
 _LONGEST_VALUE = 1000
 _LARGEST_NUMBER = 10**15
-_EXACT = ("tenant", "session", "user", "model", "policy", "kind", "action")
-_KNOWN = ("q", *_EXACT, "failed", "since", "before", "limit")
+_KNOWN = ("q", *EXACT, "failed", "since", "before", "limit")
 
 
 def text(request: web.Request, name: str) -> str:
@@ -37,7 +36,7 @@ def search(request: web.Request) -> Search:
         raise _invalid(f"Unknown parameter {name[:40]!r}; {nearest(name[:40], list(_KNOWN))}")
     if (failed := text(request, "failed")) not in ("", "true", "false"):
         raise _invalid("failed must be true or false")
-    exact = {name: text(request, name) for name in _EXACT}
+    exact = {name: text(request, name) for name in EXACT}
     return Search(text(request, "q").strip(), **exact, failed=failed == "true", since=_moment(text(request, "since")))
 
 

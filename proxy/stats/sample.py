@@ -19,7 +19,7 @@ _TELLING_TERMS = 2  # one shared word is often chance
 
 
 def judge(record: Record, reader: Reader) -> Counter[str]:
-    """Counts facts, summaries and recalls, and under `facts_kept`, `summaries_used` and `recalls_used` the good ones."""
+    """Counts `facts`, `summaries` and `recalls`, and of those `facts_kept`, `summaries_used` and `recalls_used`."""
     counts: Counter[str] = Counter()
     if (fold := record.state.fold) is None:
         return counts

@@ -14,7 +14,7 @@ _SPIKE_FACTOR, _SPIKE_TOKENS = 2, 2000
 _GROWING_PROMPTS = 10
 _USUAL_BUDGET = 24_000  # for requests that were not planned
 _WINDOW_SHARE, _WINDOW_PROMPTS = 0.9, 3
-_COST_MARGIN = 1.02
+_COST_MARGIN, _COST_TOKENS = 1.02, 5000  # a profile line can triple the cost of a greeting, which matters to nobody
 
 
 class Alert(NamedTuple):
@@ -68,6 +68,6 @@ class Watch:
             share, request = self._nearest
             detail = f"{self._near_window:,} prompts took over {_WINDOW_SHARE:.0%} of the window, up to {share:.0%}"
             yield Alert("near_window", *who, request, detail, self._near_window)
-        if (ratio := self.spend.cost_ratio) and ratio > _COST_MARGIN:
+        if (ratio := self.spend.cost_ratio) and ratio > _COST_MARGIN and self.spend.billed > _COST_TOKENS:
             detail = f"about {ratio:.2f} times the cost of sending the whole history"
             yield Alert("costs_more", *who, last.id, detail, self.spend.billed - self.spend.billed_unfolded)

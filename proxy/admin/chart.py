@@ -1,0 +1,101 @@
+"""The geometry of the inspector's charts, in percent of the plot, so that they fit any width."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from policies.explain import MessageFate, Part
+from policies.fold import CACHE_MINIMUM
+from storage.records import Row
+
+_MOST_TURN_LABELS = 6
+# Layers that share a colour and a name.
+_FAMILIES = {
+    "tools": "instructions",
+    "scene": "recall",
+    **dict.fromkeys(("goal", "done", "open", "detail"), "summary"),
+}
+
+
+class Point(NamedTuple):
+    row: Row
+    x: float
+    history: float
+    prompt: float
+    cache: Literal["hit", "cacheable", ""]
+
+
+class Chart(NamedTuple):
+    points: list[Point]
+    step: float  # the width of one request
+    token_ticks: list[tuple[float, int]]
+    turn_ticks: list[tuple[float, int]]
+    budget: float | None
+
+    def line(self, series: Literal["history", "prompt"]) -> str:
+        return " ".join(f"{point.x},{getattr(point, series)}" for point in self.points)
+
+    def area(self, series: Literal["history", "prompt"]) -> str:
+        return f"{self.points[0].x},100 {self.line(series)} {self.points[-1].x},100"
+
+
+class Slice(NamedTuple):
+    family: str
+    tokens: int
+    x: float
+    width: float
+
+
+def family(layer: str) -> str:
+    return _FAMILIES.get(layer, layer)
+
+
+def chart_of(rows: Sequence[Row]) -> Chart | None:
+    """History against prompt, for chat requests in the order they came."""
+    if not rows:
+        return None
+    largest = max(max(row["tokens_in"], row["tokens_sent"], 1) for row in rows)
+    tick = _round_step(largest / 4)
+    ticks = range(0, largest + tick, tick)
+    step, budget = 100 / len(rows), rows[-1]["budget"]
+
+    def height(tokens: int) -> float:
+        return round(100 - 100 * tokens / ticks[-1], 2)
+
+    points = [
+        Point(row, round((at + 0.5) * step, 3), height(row["tokens_in"]), height(row["tokens_sent"]), _cache_use(row))
+        for at, row in enumerate(rows)
+    ]
+    every = _round_step(len(rows) / _MOST_TURN_LABELS)
+    labelled = points[every - 1 :: every]
+    # A tool loop is many requests in one turn.
+    turns = [(next(same).x, turn) for turn, same in groupby(labelled, lambda point: point.row["turn"])]
+    shown_budget = height(budget) if budget and budget <= ticks[-1] else None
+    return Chart(points, round(step, 3), [(height(tokens), tokens) for tokens in ticks], turns, shown_budget)
+
+
+def composition(parts: Iterable[Part | MessageFate], by: Literal["layer", "fate"]) -> list[Slice]:
+    """A prompt's tokens by layer, or a history's by fate, laid end to end."""
+    tokens: Counter[str] = Counter()
+    for part in parts:
+        tokens[family(getattr(part, by))] += part.tokens
+    slices, x = [], 0.0
+    for name, count in sorted((+tokens).items(), key=lambda entry: entry[0] == "frame"):
+        width = 100 * count / (+tokens).total()
+        slices.append(Slice(name, count, round(x, 2), round(width, 2)))
+        x += width
+    return slices
+
+
+def _cache_use(row: Row) -> Literal["hit", "cacheable", ""]:
+    """A hit is what the upstream reported. Where it reports nothing, the log can only say that it could have been."""
+    if row["cached_tokens"] is not None:
+        return "hit" if row["cached_tokens"] else ""
+    return "cacheable" if row["reused_sent"] >= CACHE_MINIMUM else ""
+
+
+def _round_step(least: float) -> int:
+    power: int = 10 ** max(0, math.floor(math.log10(least)))
+    return next(factor * power for factor in (1, 2, 3, 4, 5, 10) if factor * power >= least)

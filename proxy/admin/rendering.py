@@ -1,0 +1,75 @@
+"""From a template to a response. Whatever came from the log is escaped, and its control characters are spelt out."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
+
+from aiohttp import web
+
+from policies.render import HEADINGS
+from proxy.admin import chart, panes
+from proxy.errors import ApiError
+from proxy.offload import compute
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+ROOT = "/ctxfold/ui/"
+
+
+async def page(template: str, query: Mapping[str, str], **values: Any) -> web.Response:
+    """`query` is that of the page's own address, which its links to other pages of a list keep."""
+
+    def render() -> bytes:
+        return _environment().get_template(f"{template}.html").render(values, query=dict(query)).encode()
+
+    return web.Response(body=await compute(True, render), content_type="text/html", charset="utf-8")
+
+
+async def error_page(error: ApiError) -> web.Response:
+    response = await page("error", {}, status=error.status, message=str(error))
+    response.set_status(error.status)
+    response.headers.update(error.headers)
+    return response
+
+
+async def stylesheet(request: web.Request) -> web.Response:
+    return web.Response(body=(files(__package__) / "style.css").read_bytes(), content_type="text/css")
+
+
+def url(path: str, *kept: Mapping[str, object], **changed: object) -> str:
+    """An address in the inspector. A parameter that is None or empty is left out."""
+    merged = {name: value for mapping in (*kept, changed) for name, value in mapping.items()}
+    query = urlencode({name: value for name, value in merged.items() if value not in (None, "")}, errors="replace")
+    return f"{ROOT}{path}?{query}" if query else ROOT + path
+
+
+def compact(tokens: int) -> str:
+    return f"{tokens / 1e6:g}M" if tokens >= 1e6 else f"{tokens / 1e3:g}k" if tokens >= 1000 else str(tokens)
+
+
+@cache
+def _environment() -> "Environment":
+    # Imported at the first page, which keeps them off the server's start.
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    from proxy.cli.output import inert, moment
+
+    def shown(value: object) -> object:
+        return "" if value is None else inert(value.replace("\r\n", "\n")) if type(value) is str else value
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=shown,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= {"n": "{:,.0f}".format, "moment": moment, "compact": compact, "family": chart.family}
+    helpers = (url, chart.composition, panes.excerpt, panes.by_block, panes.page_of)
+    environment.globals |= {helper.__name__: helper for helper in helpers} | {"HEADINGS": HEADINGS}
+    return environment

@@ -1,0 +1,153 @@
+"""The inspector's views of one request: its prompt, its facts, its snapshots, and a what-if."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp import web
+
+from policies.explain import Explanation, Fact
+from policies.find import find
+from policies.fold import MessageTooLong
+from policies.policy import Policy
+from policies.schema import nearest
+from policies.wire.reply import message_of, read_object
+from policies.wire.values import BadRequest, parse
+from proxy.admin import panes, query
+from proxy.admin.chart import chart_of
+from proxy.admin.rendering import page
+from proxy.audit.logged import Reader, caveats, explain_record
+from proxy.audit.replay import Replayed, at_logged_budget, what_if
+from proxy.errors import ApiError
+from proxy.lru import Lru
+from proxy.offload import compute
+from proxy.records import readable
+from proxy.server.services import SERVICES
+from storage.records import NotFound, Record, read_record
+from storage.search import requests_around
+from storage.sessions import read_session
+
+EXPLAINED = web.AppKey("explained", Lru)
+
+_CHART_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Viewed:
+    request: web.Request
+    record: Record
+    explanation: Explanation | None  # None once the prompt has been erased
+
+    async def show(self, view: str, **values: Any) -> web.Response:
+        record = self.record
+        shared = {"row": record.row, "record": record, "explanation": self.explanation, "view": view}
+        notices = await compute(True, caveats, record)
+        return await page(
+            view if self.explanation else "erased", self.request.query, notices=notices, **shared, **values
+        )
+
+    def page_number(self, name: str = "page") -> int:
+        return query.number(self.request, name, 1) or 1
+
+
+async def prompt(request: web.Request) -> web.Response:
+    viewed = await _viewed(request)
+    record, explanation = viewed.record, viewed.explanation
+    if explanation is None:
+        return await viewed.show("prompt")
+    focus, phrase = query.number(request, "message"), query.text(request, "find").strip()
+    received = panes.paged(explanation.messages, viewed.page_number() if focus is None else panes.page_of(focus))
+    neighbours = await request.app[SERVICES].database.read(requests_around, record.row, _CHART_ROWS)
+    return await viewed.show(
+        "prompt",
+        chart=chart_of(neighbours),
+        received=received,
+        stretches=panes.stretches(explanation, received.items, focus),
+        sent=panes.paged(explanation.parts, viewed.page_number("sent")),
+        finding=await compute(True, find, explanation, phrase) if phrase else None,
+        reply=await compute(True, _reply_text, record.reply),
+    )
+
+
+async def facts(request: web.Request) -> web.Response:
+    viewed, state = await _viewed(request), query.text(request, "state")
+    every = viewed.explanation.facts if viewed.explanation else []
+    chosen = sorted((fact for fact in every if state in ("", fact.state)), key=_by_standing)
+    return await viewed.show("facts", facts=panes.paged(chosen, viewed.page_number()))
+
+
+async def snapshots(request: web.Request) -> web.Response:
+    viewed = await _viewed(request)
+    row, scenes = viewed.record.row, viewed.explanation.snapshots if viewed.explanation else []
+    stored = await request.app[SERVICES].database.read(read_session, row["tenant"], row["session"])
+    return await viewed.show("snapshots", scenes=panes.paged(scenes, viewed.page_number()), stored=stored)
+
+
+async def under_another_policy(request: web.Request) -> web.Response:
+    policies, name = request.app[SERVICES].policies, query.text(request, "policy")
+    if name and name not in policies.names:
+        raise ApiError(400, "unknown_policy", f"No policy is named {name[:64]!r}; {nearest(name[:64], policies.names)}")
+    viewed = await _viewed(request)
+    values: dict[str, Any] = {"names": list(dict.fromkeys(policies.names)), "other": None, "refusal": ""}
+    if name and viewed.explanation and viewed.record.row["kind"] != "summary":
+        try:
+            replayed, other = await compute(True, _what_if, viewed.record, policies.get(name))
+        except MessageTooLong as error:
+            values["refusal"] = str(error)
+        else:
+            values |= {
+                "other": other,
+                "plan": replayed.plan,
+                "lost": _held_only_by(viewed.explanation, other),
+                "gained": _held_only_by(other, viewed.explanation),
+                "sent": panes.paged(viewed.explanation.parts, viewed.page_number("sent")),
+                "planned": panes.paged(other.parts, viewed.page_number()),
+            }
+    return await viewed.show("what-if", **values)
+
+
+async def body(request: web.Request) -> web.Response:
+    """The exact bytes, as plain text."""
+    record = await request.app[SERVICES].database.read(read_record, request.match_info["id"])
+    chosen = {"received": record.received, "sent": record.sent, "reply": record.reply}[request.match_info["body"]]
+    if chosen is None:
+        raise NotFound("this request has no such body: it was erased, or no reply came")
+    return web.Response(body=chosen, content_type="text/plain", charset="utf-8")
+
+
+async def _viewed(request: web.Request) -> Viewed:
+    """Explaining reads the whole history, so the result is kept for the request's other views."""
+    record = await request.app[SERVICES].database.read(read_record, request.match_info["id"])
+    cache = request.app[EXPLAINED]
+    key = record.row["id"], record.manifest.erased
+    if (explanation := cache.get(key)) is None:
+        explanation = await compute(True, explain_record, record)
+        cache.put(key, explanation, 10_000 + sum(1000 + 3 * len(raw) for raw in record.history) + len(record.received))
+    return Viewed(request, record, explanation)
+
+
+def _what_if(record: Record, policy: Policy) -> tuple[Replayed, Explanation]:
+    reader = Reader()
+    replayed = what_if(record, at_logged_budget(policy, reader.policy(record)), reader)
+    return replayed, replayed.explanation()
+
+
+def _held_only_by(one: Explanation, other: Explanation) -> list[Fact]:
+    """Current facts and rules that the first prompt holds and the second does not."""
+    held = {fact.id for fact in other.facts if fact.place}
+    whole = {message.message for message in other.messages if message.fate == "kept"}
+    current = (fact for fact in one.facts if fact.kind in ("fact", "rule") and fact.state != "discarded")
+    return sorted((f for f in current if f.place and f.id not in held and f.message not in whole), key=_by_standing)
+
+
+def _by_standing(fact: Fact) -> tuple[bool, bool, int, int]:
+    return fact.kind == "goal", fact.speaker != "user", -fact.score, -fact.message
+
+
+def _reply_text(reply: bytes | None) -> str | None:
+    if reply is None:
+        return None
+    try:
+        message = message_of(read_object(reply))
+        return readable(parse(message)) if message else reply.decode(errors="replace")
+    except BadRequest:
+        return reply.decode(errors="replace")
