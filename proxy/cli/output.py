@@ -51,6 +51,13 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
+def shortened(text: str, width: int) -> str:
+    """On one line of at most `width` columns."""
+    line = Text(inert(" ".join(text[: 8 * width].split())))
+    line.truncate(width, overflow="ellipsis")
+    return line.plain
+
+
 def moment(timestamp: float) -> str:
     return datetime.fromtimestamp(timestamp).strftime("%Y-%m-%d %H:%M:%S")
 

@@ -1,0 +1,1 @@
+"""`ctxfold demo`: scripted conversations, played through the real proxy."""

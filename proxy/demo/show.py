@@ -1,0 +1,81 @@
+"""Playing the demo, and telling what happened from its log."""
+
+import asyncio
+import shlex
+import sys
+from contextlib import suppress
+from typing import NamedTuple
+
+from policies.schema import SettingsError
+from proxy.audit.cost import Rates, input_cost
+from proxy.audit.logged import explain_record
+from proxy.cli.output import print_table, progress, say, shortened
+from proxy.demo.conversations import Conversation, conversations
+from proxy.demo.stage import BUDGET, Stage, open_stage
+from storage.records import Filter, Record, Row, count_requests, list_requests, read_record
+
+_FEATURED = "support-chat"
+
+
+class Played(NamedTuple):
+    conversation: Conversation
+    rows: list[Row]  # newest first
+
+
+async def run_demo(db: str, *, is_kept: bool) -> None:
+    async with open_stage(db) as stage:
+        database = stage.services.database
+        if await database.read(count_requests, Filter()):
+            raise SettingsError(f"{database.name} already holds a log; give the demo a new file")
+        say(f"Playing conversations through ctxfold with a budget of {BUDGET:,} tokens.")
+        say("The upstream is scripted: no model runs, no key is used and nothing leaves this machine.\n")
+        played = await _play_all(stage)
+        newest = next(rows[0] for conversation, rows in played if conversation.session == _FEATURED)
+        _print_prompt(await database.read(read_record, newest["id"]))
+        prices = stage.services.config.prices
+        _print_savings(played, Rates(prices.cache_read, prices.cache_write))
+        if is_kept:
+            say(f"\nThe log is kept. Try:  ctxfold explain {newest['id']} --db {shlex.quote(db)}")
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            say(f"\nThe inspector shows all of this at\n\n    {stage.inspector}\n\nPress Ctrl-C to stop.")
+            with suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+        else:
+            say("\nOn a terminal, the demo ends by serving the inspector with this data.")
+
+
+async def _play_all(stage: Stage) -> list[Played]:
+    scripts, played = conversations(), []
+    with progress("Playing", sum(len(script.messages) for script in scripts)) as advance:
+        for script in scripts:
+            await stage.play(script, advance)
+            only = Filter(session=script.session)
+            played.append(Played(script, await stage.services.database.read(list_requests, only, len(script.messages))))
+    return played
+
+
+def _print_prompt(record: Record) -> None:
+    row, explanation = record.row, explain_record(record)
+    assert explanation  # nothing erases during the demo
+    say(f"The last prompt of {row['session']}: {row['tokens_in']:,} tokens received, {row['tokens_sent']:,} sent.\n")
+    for part in explanation.parts:
+        if part.layer in ("instructions", "recent", "newest"):
+            added = "".join(block.text for block in record.state.blocks if block.message == part.message)
+            say(f"{part.speaker}: {added}{shortened(part.text, 100)}")
+
+
+def _print_savings(played: list[Played], rates: Rates) -> None:
+    table = []
+    for conversation, rows in played:
+        received, sent = (sum(row[f"tokens_{side}"] for row in rows) for side in ("in", "sent"))
+        whole, folded = (
+            sum(input_cost(row[f"tokens_{side}"], row[f"reused_{side}"], rates) for row in rows)
+            for side in ("in", "sent")
+        )
+        folds = sum(row["action"] == "folded" for row in rows)
+        changes = f"{sent / received - 1:+.0%}", f"{folded / whole - 1:+.0%}"
+        table.append((conversation.session, len(rows), folds, received, sent, *changes))
+    say()
+    print_table(("conversation", "requests", "folds", "received", "sent", "tokens", "cost"), table)
+    say(f"\nCost is an estimate for input under a prompt cache (reads {rates.read}x, writes {rates.write}x).")
+    say("next-visit is a new chat by the same customer: it grows, because their profile is added to it.")
