@@ -10,6 +10,7 @@ from policies.memory.items import Item
 from policies.memory.ledger import Ledger
 from policies.memory.quoting import holds
 from policies.state import Extras, State
+from policies.text.lexicon import lexicon
 
 
 class Conflict(Struct, frozen=True):
@@ -36,8 +37,16 @@ def conflicts(ledger: Ledger, state: State, extras: Extras) -> list[Conflict]:
     ]
 
 
+def _is_called_off(value: object, key: str = "") -> bool:
+    """`"status": "cancelled"` and `"cancelled": true` say so. `"cancelled": false` does not."""
+    if isinstance(value, dict):
+        return any(_is_called_off(inner, name) for name, inner in value.items())
+    words = value if isinstance(value, str) else key if value is True else ""
+    return lexicon().has("called_off", words.replace("_", " "))
+
+
 def _disagreement(item: Item, ledger: Ledger, text: str, values: dict[str, Any]) -> str:
-    if "withdrawal" in item.said.cues:
+    if "withdrawal" in item.said.cues and not _is_called_off(values):
         return "the user withdrew a request, and the state has not changed since"
     for change in ledger.changes:
         is_own = change.new == item.number and change.kind == "replaced"

@@ -9,7 +9,6 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from policies.conflicts import Conflict, conflicts
-from policies.cuts import Cut
 from policies.history import History
 from policies.memory.items import Item
 from policies.memory.ledger import ledger_of
@@ -103,12 +102,10 @@ class Explanation(Struct, frozen=True):
 
 def explain(request: ChatRequest, history: History, state: State, policy: Policy, extras: Extras) -> Explanation:
     """`state` is the one that the plan ended in."""
-    fold = state.fold
-    kept = Cut(fold.carrier, fold.kept).positions(history) if fold else range(len(history))
     ledger = ledger_of(history, len(history), policy, state.marks)
     asking = history.messages[history.opening_of(history.turn)].text if history.turn else ""
     assessor = Assessor(ledger, policy, history.turn, set(terms(query_text(asking))), state.marks, extras.now)
-    sources = _Sources(history, state, set(kept))
+    sources = _Sources(history, state, set(kept_positions(history, state)))
     facts = [_fact(item, assessor, sources, extras) for item in ledger.items]
     snapshots = [
         Snapshot(taken.number, taken.name, taken.first_turn, taken.last_turn, [line.text for line in taken.lines])
@@ -120,9 +117,13 @@ def explain(request: ChatRequest, history: History, state: State, policy: Policy
         list(_fates(history, sources, facts, policy)),
         facts,
         snapshots,
-        left_out if fold and fold.unpinned else [],
+        left_out if state.fold and state.fold.unpinned else [],
         conflicts(ledger, state, extras),
     )
+
+
+def kept_positions(history: History, state: State) -> Sequence[int]:
+    return state.fold.cut.positions(history) if state.fold else range(len(history))
 
 
 def whole_text(message: Message) -> str:
@@ -141,8 +142,7 @@ def prompt_parts(request: ChatRequest, history: History, state: State) -> Iterat
     blocks = defaultdict(list)
     for block in state.blocks:
         blocks[block.message].append(block)
-    kept = Cut(fold.carrier, fold.kept).positions(history) if fold else range(len(history))
-    for position, at in enumerate(kept, len(instructions)):
+    for position, at in enumerate(kept_positions(history, state), len(instructions)):
         for block in blocks.get(at, ()):
             yield from _block_parts(block, position, history)
         message = history.messages[at]
@@ -178,6 +178,8 @@ def _why_kept(history: History, fold: Fold | None, at: int) -> str:
         return "the newest message"
     if fold is None:
         return "nothing is folded"
+    if at < fold.anchor:
+        return "the opening exchange keeps the instructions cached"
     if at < fold.kept:
         return "it opens the running tool loop"
     return "recent at the fold" if at < fold.seen else "it came after the fold"

@@ -5,8 +5,7 @@ from typing import Any
 
 import msgspec
 
-from policies.wire.reply import read_object
-from policies.wire.request import read_request
+from policies.wire.reply import message_of, read_object
 from policies.wire.values import dump, parse
 from storage.records import Record
 
@@ -28,12 +27,10 @@ def as_document(record: Record) -> dict[str, Any]:
     }
 
 
-def as_case(record: Record) -> dict[str, Any]:
-    """An eval case that expects the rules and facts which this prompt's memory held."""
-    lines = [line for block in record.state.blocks for line in block.lines]
-    held = [line.text for line in lines if line.layer in ("rule", "fact") and not line.remark.count("turn")]
-    messages = [parse(raw) for raw in (*read_request(record.received).system, *record.history)]
-    return {"id": record.row["session"], "messages": messages, "must_contain": held, "must_not_contain": []}
+def reply_text(reply: bytes) -> str:
+    """The first choice, or the body as it is if there is none."""
+    message = message_of(read_object(reply))
+    return readable(parse(message)) if message else reply.decode(errors="replace")
 
 
 def readable(message: dict[str, Any]) -> str:

@@ -13,6 +13,12 @@ class Rates(NamedTuple):
     read: float
     write: float
 
+    @property
+    def caption(self) -> str:
+        return (
+            f"Cost is an estimate in plain input tokens, with cache reads at {self.read}x and writes at {self.write}x."
+        )
+
 
 def input_cost(tokens: float, cached: float, rates: Rates) -> float:
     """`cached` is the start that an earlier prompt had too. Providers neither store nor serve a short one."""

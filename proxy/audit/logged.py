@@ -27,12 +27,12 @@ class Reader:
     def __init__(self) -> None:
         self._cache = Lru(_CACHE_BYTES)
 
-    def arguments(self, record: Record, policy: Policy | None = None) -> Arguments:
+    def arguments(self, record: Record, policy: Policy | None = None, *, as_received: bool = False) -> Arguments:
         """Under the logged policy, or what the proxy would have planned from under `policy`."""
         request = read_request(record.received)
-        # A summariser's call has no history of its own, and a policy that does not fold gets nothing from a session.
-        is_as_received = record.row["kind"] == "summary" or (policy is not None and not policy.strategies)
-        raws = list(map(bytes, request.conversation)) if is_as_received else record.history
+        if policy is not None and not policy.strategies:  # such a policy gets nothing from a session
+            as_received = True
+        raws = list(map(bytes, request.conversation)) if as_received else record.history
         policy = policy or self.policy(record)
         return Arguments(request, self._history(record, raws, policy.budget.encoding), policy)
 
@@ -46,7 +46,7 @@ class Reader:
     def _history(self, record: Record, raws: Sequence[bytes], encoding: str) -> History:
         tenant = record.row["tenant"]
         opening = (tenant, encoding, *raws[:1])
-        own = (record.row["session"], *opening)
+        own = (record.row["session"], len(raws) == len(record.history), *opening)
         # A branch gets a label of its own, so it starts from the latest conversation that opened the same way.
         base: History = (
             self._cache.get(own) or self._cache.get(self._cache.get(opening)) or empty_history(tenant, encoding)
@@ -64,15 +64,19 @@ def was_planned(record: Record) -> bool:
     return record.row["kind"] != "summary" and record.row["action"] not in ("bypassed", "failed")
 
 
-def explain_record(record: Record) -> Explanation | None:
+def prompt_source(record: Record, reader: Reader) -> tuple[Arguments, State]:
+    """What the logged prompt was made from. Without a plan that is the request as it came, whatever was stored."""
+    if was_planned(record):
+        return reader.arguments(record), record.state
+    return reader.arguments(record, as_received=True), State()
+
+
+def explain_record(record: Record, reader: Reader | None = None) -> Explanation | None:
     """None when the prompt has been erased. In shadow mode it explains the plan, which was not sent."""
     if record.manifest.erased:
         return None
-    request, history, policy = Reader().arguments(record)
-    if was_planned(record):
-        return explain(request, history, record.state, policy, record.extras)
-    as_received = history.reading(0, request.conversation) if len(history) != len(request.conversation) else history
-    return explain(request, as_received, State(), policy, record.extras)
+    (request, history, policy), state = prompt_source(record, reader or Reader())
+    return explain(request, history, state, policy, record.extras)
 
 
 def caveats(record: Record) -> list[str]:

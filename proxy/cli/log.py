@@ -17,8 +17,10 @@ app = typer.Typer(help="Read the log of prompts.", no_args_is_help=True)
 
 @app.command("list")
 def list_(
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the newest.")] = 20,
-    sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="Draw N at random, for review.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="How many of the newest.")] = 20,
+    sample: Annotated[
+        int | None, typer.Option(min=1, max=10**9, metavar="N", help="Draw N at random, for review.")
+    ] = None,
     session: Session = None,
     user: User = None,
     model: Model = None,
@@ -29,7 +31,7 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """List requests, newest first."""
-    from proxy.cli.output import moment, print_json, print_table
+    from proxy.cli.output import moment, print_json, print_table, shortened
     from storage.records import Filter, check_one_tenant, list_requests
 
     async def read(database: "Database", _: "Config") -> list[dict[str, Any]]:
@@ -42,9 +44,7 @@ def list_(
         print_json(rows)
         return
     names = ("session", "turn", "model", "action", "tokens_in", "tokens_sent", "status")
-    cells = [
-        (row["id"], moment(row["at"]), *(row[n] for n in names), " ".join(row["preview"].split())[:48]) for row in rows
-    ]
+    cells = [(row["id"], moment(row["at"]), *(row[n] for n in names), shortened(row["preview"], 48)) for row in rows]
     print_table(("id", "time", "session", "turn", "model", "action", "in", "sent", "status", "newest message"), cells)
 
 
@@ -58,7 +58,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show one request: the prompt sent, the reply, usage and timings."""
-    from proxy.cli.output import print_json
+    from proxy.cli.output import inert, print_json
     from proxy.records import as_document
     from storage.records import NotFound, read_record
 
@@ -71,7 +71,8 @@ def show(
             raise NotFound(
                 "this prompt quoted something that has since been erased; --original shows what was received"
             )
-        sys.stdout.buffer.write(body)
+        sys.stdout.buffer.write(inert(body.decode()).encode() if sys.stdout.isatty() else body)
+        sys.stdout.buffer.flush()
     elif as_json:
         print_json(as_document(record))
     else:
@@ -91,34 +92,13 @@ def export(
     as_json: Annotated[bool, typer.Option("--json", help="Accepted for symmetry: the output is always JSON.")] = False,
 ) -> None:
     """Write requests as JSON Lines, oldest first."""
-    from proxy.cli.output import inert, print_json
-    from proxy.records import as_case, as_document
-    from storage.pieces import Damaged
-    from storage.records import Filter, NotFound, check_one_tenant, each_record, list_requests, read_record
+    from proxy.cli.exporting import export_case, export_requests
+    from storage.records import Filter
 
     if case and not session:
         raise typer.BadParameter("--case needs --session")
-    damaged = []
-
-    def write(row: dict[str, Any], record: "Record | Damaged") -> None:
-        if isinstance(record, Damaged):
-            damaged.append(row["id"])
-            print(inert(f"ctxfold: {row['id']} is damaged and left out: {record}"), file=sys.stderr)
-        else:
-            print_json(as_document(record), indent=None)
-
-    async def read(database: "Database", _: "Config") -> None:
-        only = Filter(tenant, session, user, model, "chat" if case else None, since)
-        await database.read(check_one_tenant, only)
-        if not case:
-            await database.read(each_record, only, write)
-        elif latest := await database.read(list_requests, only, 1):
-            print_json(as_case(await database.read(read_record, latest[0]["id"])), indent=None)
-        else:
-            raise NotFound(f"no session has the id {session!r}")
-
-    with_log(config, db, read)
-    raise typer.Exit(bool(damaged))
+    write, only = export_case if case else export_requests, Filter(tenant, session, user, model, since=since)
+    raise typer.Exit(with_log(config, db, lambda database, _: write(database, only)))
 
 
 @app.command()
@@ -146,19 +126,24 @@ def copy(
 
 
 def _print_record(record: "Record") -> None:
-    from policies.wire.reply import message_of, read_object
+    from textwrap import indent
+
     from policies.wire.values import parse
-    from proxy.cli.output import moment, say
-    from proxy.records import readable
+    from proxy.cli.output import moment, say, shortened
+    from proxy.records import readable, reply_text
+
+    def section(heading: str, text: str) -> None:
+        say(f"\n{shortened(heading, 80)}\n{indent(text, '    ')}")  # indented, so that no text passes for a heading
 
     row = {**record.row, "at": moment(record.row["at"]), "reason": record.manifest.reason}
     for name, value in row.items():
         if value is not None and name not in ("seq", "preview"):
-            say(f"{name:<19}{value}")
+            say(f"{name:<19}{shortened(str(value), 500)}")
     if record.sent is None:
         say("\nThe prompt quoted something that has since been erased.")
     for message in parse(record.sent)["messages"] if record.sent else ():
-        say(f"\n--- {message['role']}\n{readable(message)}")
+        section(f"--- {message['role']}", readable(message))
     if record.reply is not None:
-        reply = message_of(read_object(record.reply))
-        say(f"\n=== reply\n{readable(parse(reply)) if reply else record.reply.decode(errors='replace')}")
+        section("=== reply", reply_text(record.reply))
+    if record.sent:
+        say(f"\nWhy each message was kept or folded: ctxfold explain {row['id']}")

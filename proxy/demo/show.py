@@ -77,5 +77,5 @@ def _print_savings(played: list[Played], rates: Rates) -> None:
         table.append((conversation.session, len(rows), folds, received, sent, *changes))
     say()
     print_table(("conversation", "requests", "folds", "received", "sent", "tokens", "cost"), table)
-    say(f"\nCost is an estimate for input under a prompt cache (reads {rates.read}x, writes {rates.write}x).")
+    say(f"\n{rates.caption}")
     say("next-visit is a new chat by the same customer: it grows, because their profile is added to it.")

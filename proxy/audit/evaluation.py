@@ -1,0 +1,128 @@
+"""Playing eval cases under several policies, and checking their last prompts."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from policies.history import History, empty_history
+from policies.policy import Policy
+from policies.state import Business, Extras
+from policies.wire.values import dump
+from proxy.audit.cases import Case
+from proxy.audit.cost import Bill, Rates
+from proxy.audit.logged import Arguments
+from proxy.audit.player import Player, cache_pieces
+from proxy.audit.replay import Replayed
+
+MEASURES = ("recall", "kept_out", "answers")
+
+
+class Check(NamedTuple):
+    case: str
+    tags: tuple[str, ...]
+    measure: str
+    phrase: str
+    passed: bool
+    reason: str = ""
+
+
+@dataclass
+class Contender:
+    name: str
+    policy: Policy
+    bill: Bill
+    is_judged: bool  # the baselines are only there to compare with
+    folded_cases: int = 0
+    checks: list[Check] = field(default_factory=list)
+
+    def run(self, case: Case, budget: int | None) -> Replayed:
+        """Plays every request of the case, and checks the last prompt, which it gives."""
+        policy, state = self.policy.with_budget(budget), case.spec.state
+        extras = Extras(business=None if state is None else Business(dump(state).decode()))
+        whole = empty_history(case.id, policy.budget.encoding).reading(0, case.request.conversation)
+        history, player = whole.continued(0, ()), Player()
+        for end in _request_ends(whole):
+            history = history.continued(len(history), whole.messages[len(history) : end])
+            request = replace(case.request, conversation=case.request.conversation[:end])
+            played = player.play(Arguments(request, history, policy), extras)
+            self.bill.add(cache_pieces(request, history, played.plan.state), played.plan.tokens_sent)
+        self.folded_cases += played.plan.state.fold is not None
+        self.checks += _prompt_checks(case, played)
+        return played
+
+    def score_answer(self, case: Case, answer: str | None) -> None:
+        """`answer` is None when the prompt was too long for the model."""
+        speech = (answer or "").rpartition("</think>")[2].strip()
+        reason = "the prompt was too long for the model" if answer is None else f"the model said: {speech}"
+        for phrases, wanted in ((case.spec.answer_contains, True), (case.spec.answer_excludes, False)):
+            for phrase in phrases:
+                passed = answer is not None and mentions([speech], phrase) == wanted
+                self.checks.append(Check(case.id, case.spec.tags, "answers", phrase, passed, "" if passed else reason))
+
+    def result(self, full: Bill) -> dict[str, Any]:
+        by_tag = defaultdict(list)
+        for check in self.checks:
+            for tag in check.tags:
+                by_tag[tag].append(check)
+        return {
+            "policy": self.name,
+            **{measure: _share(self.checks, measure) for measure in MEASURES},
+            "folded_cases": self.folded_cases,
+            "tokens_per_turn": round(self.bill.tokens / self.bill.requests),
+            "cost_per_turn": round(self.bill.cost / self.bill.requests),
+            "cost_ratio": self.bill.cost / full.cost,
+            "recall_by_tag": {tag: _share(checks, "recall") for tag, checks in sorted(by_tag.items())},
+            "failures": [
+                {"case": check.case, "measure": check.measure, "phrase": check.phrase, "reason": check.reason}
+                for check in self.checks
+                if not check.passed
+            ],
+        }
+
+
+def contenders(baselines: dict[str, Policy], judged: dict[str, Policy], rates: Rates) -> list[Contender]:
+    return [Contender(name, policy, Bill(rates), name in judged) for name, policy in (baselines | judged).items()]
+
+
+def mentions(texts: Iterable[str], phrase: str) -> bool:
+    """Case and the amount of white space do not matter, but 598 is not in 5980, nor red in hundred."""
+    pattern = r"\s+".join(map(re.escape, phrase.split()))
+    edges = phrase.strip()[0], phrase.strip()[-1]
+    before = r"(?<!\d)(?<!\d[.,])" if edges[0].isdigit() else r"(?<![a-z])" if _is_latin(edges[0]) else ""
+    after = r"(?!\d|[.,]\d)" if edges[1].isdigit() else r"(?![a-z])" if _is_latin(edges[1]) else ""
+    return any(re.search(before + pattern + after, text, re.IGNORECASE) for text in texts)
+
+
+def _is_latin(character: str) -> bool:
+    return character.isascii() and character.isalpha()
+
+
+def _request_ends(history: History) -> list[int]:
+    """A client sends a request before each reply, and one at the end."""
+    return [at for at, message in enumerate(history.messages) if at and message.role == "assistant"] + [len(history)]
+
+
+def _prompt_checks(case: Case, played: Replayed) -> list[Check]:
+    parts, checks = played.parts(), []
+    for measure, phrases in (("recall", case.spec.must_contain), ("kept_out", case.spec.must_not_contain)):
+        for phrase in phrases:
+            holder = next((part for part in parts if mentions([part.text], phrase)), None)
+            passed = (holder is not None) == (measure == "recall")
+            reason = "" if passed else f"in the {holder.layer} layer" if holder else _why_missing(phrase, played)
+            checks.append(Check(case.id, case.spec.tags, measure, phrase, passed, reason))
+    return checks
+
+
+def _why_missing(phrase: str, played: Replayed) -> str:
+    sources = [message for message in played.explanation().messages if mentions([message.text], phrase)]
+    if not sources:
+        return "the conversation never says it"
+    last = sources[-1]
+    return f"turn {last.turn} was " + (f"dropped: {last.reason}" if last.fate == "dropped" else f"{last.fate} in part")
+
+
+def _share(checks: Sequence[Check], measure: str) -> float | None:
+    passes = [check.passed for check in checks if check.measure == measure]
+    return sum(passes) / len(passes) if passes else None

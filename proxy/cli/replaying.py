@@ -1,0 +1,201 @@
+"""What `replay` does and prints. Each function gives the exit status."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from policies.explain import Part, prompt_parts
+from policies.fold import MessageTooLong
+from policies.policy import Policy
+from policies.schema import SettingsError
+from proxy.audit.cost import Rates
+from proxy.audit.diff import differences
+from proxy.audit.logged import Reader, caveats, prompt_source
+from proxy.audit.replay import Replayed, at_logged_budget, check, what_if
+from proxy.audit.sending import SendFailed, Sending, ask
+from proxy.audit.traffic import Comparison, Recheck, Variant
+from proxy.cli.explaining import layer_of, print_header, quotation
+from proxy.cli.output import percent, print_json, print_side_by_side, print_table, progress, say
+from proxy.config.policy_book import load_policy
+from proxy.config.settings import Config
+from proxy.records import reply_text
+from storage.database import Database
+from storage.pieces import Damaged
+from storage.records import Filter, NotFound, Record, Row, check_one_tenant, count_requests, each_record
+
+_STATUS = {"same": 0, "unplanned": 0, "different": 1, "erased": 3}
+_SIGNS = {"removed": "-", "added": "+"}
+_VERDICTS = {
+    "same": "Replayed to the same bytes.",
+    "different": "Replayed to DIFFERENT bytes: {}.",
+    "erased": "Erased: {}.",
+    "unplanned": "There was no plan to replay. The logged bytes match their hash.",
+}
+
+
+def variants_of(references: Sequence[str], budget: int | None, config: Config) -> list[tuple[str, Variant]]:
+    """The policies to compare with the logged one. A budget alone is the logged policy at that budget."""
+
+    def variant(policy: Policy | None, logged: Policy) -> Policy:
+        return at_logged_budget(policy or logged, logged).with_budget(budget)
+
+    loaded: dict[str, Policy | None] = {name: load_policy(name, replace(config, budget=None)) for name in references}
+    if budget and not loaded:
+        loaded[f"budget {budget}"] = None
+    return [(name, _remembered(partial(variant, policy))) for name, policy in loaded.items()]
+
+
+def _remembered(variant: Variant) -> Variant:
+    made: dict[bytes, Policy] = {}
+    return lambda logged: made.get(logged.text) or made.setdefault(logged.text, variant(logged))
+
+
+async def replay_one(
+    record: Record, config: Config, variant: Variant | None, sending: Sending | None, *, as_json: bool
+) -> int:
+    reader = Reader()
+    verdict = check(record, reader)
+    report: dict[str, Any] = {"id": record.row["id"], "outcome": verdict.outcome, "cause": verdict.cause}
+    report["caveats"] = caveats(record)
+    status, body = _STATUS[verdict.outcome], record.sent
+    other = verdict.replayed if verdict.outcome == "different" else None
+    if variant and verdict.outcome != "erased":
+        other = _what_if(record, variant(reader.policy(record)), reader)
+        status, body = 0, other.body
+        report["what_if"] = _describe(other)
+    stretches = list(differences(_logged_parts(record, reader), other.parts())) if other else []
+    if other:
+        report["diff"] = [{"change": change, "parts": msgspec.to_builtins(parts)} for change, parts in stretches]
+    if not as_json:
+        print_header(record)
+        say(_VERDICTS[verdict.outcome].format(verdict.cause))
+        if other and variant:
+            _print_what_if(other, reader.policy(record))
+        _print_diff(stretches)
+    if sending and body:
+        report["replies"] = await _send(record, body, config, sending, as_json=as_json)
+        status = status or bool(report["replies"]["error"])
+    if as_json:
+        print_json(report)
+    return int(status)
+
+
+def _what_if(record: Record, policy: Policy, reader: Reader) -> Replayed:
+    if record.row["kind"] == "summary":
+        raise SettingsError("this is a call to the summariser, and no policy applies to it")
+    try:
+        return what_if(record, policy, reader)
+    except MessageTooLong as error:
+        raise SettingsError(f"the policy {policy.name} would refuse this request: {error}") from None
+
+
+def _logged_parts(record: Record, reader: Reader) -> list[Part]:
+    (request, history, _), state = prompt_source(record, reader)
+    return list(prompt_parts(request, history, state))
+
+
+def _describe(other: Replayed) -> dict[str, Any]:
+    plan = other.plan
+    facts = {"action": plan.action, "reason": plan.reason, "tokens_sent": plan.tokens_sent, "budget": plan.budget}
+    return {"policy": other.arguments.policy.name, **facts, "body": other.body.decode()}
+
+
+def _print_what_if(other: Replayed, logged: Policy) -> None:
+    plan, policy = other.plan, other.arguments.policy
+    say(f"\nUnder {policy.name}, from this request on: {plan.action} ({plan.reason}), {plan.tokens_sent:,} tokens")
+    if policy.budget.tokens and policy.budget.tokens == logged.budget.tokens:
+        say(f"The logged budget of {policy.budget.tokens:,} tokens is kept; --budget sets another.")
+
+
+def _print_diff(stretches: Sequence[tuple[str, Sequence[Part]]]) -> None:
+    rows: list[tuple[object, ...]] = []
+    for change, parts in stretches:
+        if change == "same":
+            rows.append(("", "", None, sum(part.tokens for part in parts), f"({len(parts)} unchanged)"))
+        else:
+            rows += [(_SIGNS[change], layer_of(p), p.turn, p.tokens, quotation(p.speaker, p.text)) for p in parts]
+    if any(change != "same" for change, _ in stretches):
+        say()
+        print_table(("", "layer", "turn", "tokens", "text"), rows)
+    elif stretches:
+        say("The two prompts have the same parts.")
+
+
+async def _send(record: Record, body: bytes, config: Config, sending: Sending, *, as_json: bool) -> dict[str, Any]:
+    logged, model = reply_text(record.reply) if record.reply else None, sending.model or record.row["model"]
+    try:
+        answer, error = await ask(body, model, config, sending.upstream), None
+    except SendFailed as failure:
+        answer, error = None, str(failure)
+    if not as_json:
+        say()
+        now = f"(failed) {error}" if answer is None else answer
+        print_side_by_side((f"logged: {record.row['model']}", logged or "(no reply)"), (f"now: {model}", now))
+    return {"logged": logged, "model": model, "now": answer, "error": error}
+
+
+async def replay_traffic(
+    database: Database, config: Config, only: Filter, variants: list[tuple[str, Variant]], *, as_json: bool
+) -> int:
+    if not variants:
+        recheck = Recheck()
+        await _visit_all(database, only, recheck.visit)
+        _print_recheck(recheck, as_json=as_json)
+        return int(bool(recheck.faults))
+    rates = Rates(config.prices.cache_read, config.prices.cache_write)
+    comparison = Comparison(variants, rates)
+    await _visit_all(database, only, comparison.visit)
+    _print_comparison(comparison, rates, as_json=as_json)
+    return int("damaged" in comparison.skipped)
+
+
+async def _visit_all(database: Database, only: Filter, visit: Callable[[Row, Record | Damaged], None]) -> None:
+    await database.read(check_one_tenant, only)
+    total = await database.read(count_requests, only)
+    if not total:
+        is_only_session = only.session and only.since is None
+        raise NotFound(f"no session has the id {only.session!r}" if is_only_session else "no logged request matches")
+    with progress("Replaying", total) as advance:
+
+        def counted(row: Row, record: Record | Damaged) -> None:
+            visit(row, record)
+            advance(1)
+
+        await database.read(each_record, only, counted)
+
+
+def _print_recheck(recheck: Recheck, *, as_json: bool) -> None:
+    if as_json:
+        print_json({**recheck.counts, "faults": recheck.faults})
+        return
+    for fault in recheck.faults:
+        say(f"{fault['id']} is {fault['outcome']}: {fault['cause']}")
+    say(", ".join(f"{count:,} {outcome}" for outcome, count in recheck.counts.items()))
+
+
+def _print_comparison(comparison: Comparison, rates: Rates, *, as_json: bool) -> None:
+    results = comparison.results()
+    if as_json:
+        print_json({"policies": results, "skipped": comparison.skipped, "cache_rates": rates._asdict()})
+        return
+    print_table(
+        ("policy", "budget", "requests", "folds", "tokens", "cost", "of full", "facts kept"),
+        (
+            [row["policy"], ", ".join(f"{budget:,}" for budget in row["budgets"])]
+            + [row[name] for name in ("requests", "folds", "tokens", "cost")]
+            + [percent(row["cost_ratio"]), percent(row["facts_kept"])]
+            for row in results
+        ),
+    )
+    say(f"\n{rates.caption}")
+    logged, *others = results[1:]
+    if logged["budgets"] and any(row["budgets"] == logged["budgets"] for row in others):
+        say("The logged budget is kept; --budget sets another.")
+    for row in others:
+        if row["refused"]:
+            say(f"{row['policy']} would refuse {row['refused']:,} requests as too long for the model.")
+    if comparison.skipped:
+        say("Left out: " + ", ".join(f"{count:,} {kind}" for kind, count in comparison.skipped.items()))
