@@ -10,10 +10,21 @@ from policies.text.terms import terms
 from policies.wire.message import Message
 
 _CANDIDATES = 50
+_ASKING_CHARS = 600
+# A system prompt says what it is for at its start. Further on, an application's own may well talk of titles.
+_PURPOSE_CHARS = 200
+_REWRITTEN_OPENERS = 2  # leading messages that may have been edited, or decorated when they were the newest
+
+
+class _Place(NamedTuple):
+    """The conversation is `stored[:offset] + incoming[skipped:]`."""
+
+    offset: int
+    skipped: int = 0
 
 
 class _Match(NamedTuple):
-    """Sorts best last."""
+    """How well incoming messages fit the stored ones from `offset` on. The best sorts last."""
 
     equal: int
     reaches_end: bool
@@ -26,61 +37,79 @@ def is_side_request(instructions: Sequence[Message], incoming: History, stored: 
     newest = incoming.messages[-1]
     if newest.role != "user":
         return False
-    # An application's own system prompt may well talk of titles, so it counts only where no history comes with it.
-    asking = [newest, *instructions] if incoming.turn == 1 else [newest]
-    if any(lexicon().has("side_request", message.text[:600]) for message in asking):
+    purposes = [message.text[:_PURPOSE_CHARS] for message in instructions] if incoming.turn == 1 else []
+    if any(lexicon().has("side_request", text) for text in (newest.text[:_ASKING_CHARS], *purposes)):
         return True
-    exchange = [message.text.strip() for message in stored.messages[-2:]]
-    return len(incoming) == 1 and len(exchange) == 2 and all(len(t) > 15 and t in newest.text for t in exchange)
+    return len(incoming) == 1 and _quotes_last_exchange(newest, stored)
 
 
 def aligned(stored: History, incoming: History, *, sent_history: bool) -> History:
     """The whole conversation. `sent_history` says whether this client's last request carried all of it."""
-    if not stored.messages or (
-        len(stored) > 1 and incoming.nodes[len(stored) - 2 : len(stored) - 1] == stored.nodes[-2:-1]
-    ):
+    if not stored.messages or _holds_all_but_the_reply(incoming, stored):
         return incoming
     offset, skipped = _place(stored.messages, incoming.messages, sent_history)
     if offset == 0:
         return incoming
     rest = incoming.messages[skipped:]
+    # Stored messages that have the same bytes are kept, with all that was worked out from them.
     same = 0
     while offset + same < len(stored) and same < len(rest) and stored.messages[offset + same].raw == rest[same].raw:
         same += 1
     return stored.continued(offset + same, rest[same:])
 
 
-def _place(stored: Sequence[Message], incoming: Sequence[Message], sent_history: bool) -> tuple[int, int]:
-    """The conversation is `stored[:offset] + incoming[skipped:]`."""
-    if len(incoming) == 1 and incoming[0].role == "user":
-        reopens = incoming[0].digest == stored[0].digest and len(stored) <= 2
-        edits_opening = sent_history and len(stored) > 2 and _alike(incoming[0].text, stored[0].text)
-        return (0 if reopens or edits_opening else _answered_end(stored)), 0
-    # The first message or two may have been edited, or decorated when they were the newest.
-    for first in range(min(3, len(incoming))):
+def answered_end(stored: Sequence[Message]) -> int:
+    """Where a user message can follow: a turn that failed or was abandoned is left behind."""
+    ends = (at + 1 for at in reversed(range(len(stored))) if stored[at].role == "assistant" and not stored[at].calls)
+    return next(ends, 0)
+
+
+def _quotes_last_exchange(message: Message, stored: History) -> bool:
+    exchange = [said.text.strip() for said in stored.messages[-2:]]
+    return len(exchange) == 2 and all(len(text) > 15 and text in message.text for text in exchange)
+
+
+def _holds_all_but_the_reply(incoming: History, stored: History) -> bool:
+    at = len(stored) - 2
+    return 0 <= at < len(incoming) and incoming.nodes[at] == stored.nodes[at]
+
+
+def _place(stored: Sequence[Message], incoming: Sequence[Message], sent_history: bool) -> _Place:
+    first = incoming[0]
+    if len(incoming) == 1 and first.role == "user":
+        reopens = first.digest == stored[0].digest and len(stored) <= 2
+        edits_opening = sent_history and len(stored) > 2 and _alike(first.text, stored[0].text)
+        return _Place(0 if reopens or edits_opening else answered_end(stored))
+    # Ids and results can repeat from step to step, so the calls that are waiting come before any earlier match.
+    if all(message.is_result for message in incoming) and any(call.id == first.answers for call in stored[-1].calls):
+        return _Place(len(stored))
+    if overlap := _overlap(stored, incoming):
+        return overlap
+    return _Place(answered_end(stored) if all(message.role == "user" for message in incoming) else 0)
+
+
+def _overlap(stored: Sequence[Message], incoming: Sequence[Message]) -> _Place | None:
+    """Where a client's window on the conversation lies in it."""
+    for first in range(max(1, min(_REWRITTEN_OPENERS + 1, len(incoming) - 1))):
         match = _best_match(stored, incoming[first:])
         if match is None or match.offset < first:
             continue
-        if match.offset == first == 0 and not match.reaches_end:
+        if match.offset == 0 and not match.reaches_end:
             # Some clients keep the opening and trim the middle.
             later = _best_match(stored, incoming[match.length :])
             if later and later.reaches_end and later.equal and later.offset > match.length:
-                return later.offset, match.length
-        if stored[match.offset - first].role == incoming[0].role:
-            return match.offset - first, 0
-    if incoming[0].is_result and stored[-1].calls:
-        return len(stored), 0
-    is_new_talk = all(message.role == "user" for message in incoming)
-    return (_answered_end(stored) if is_new_talk else 0), 0
+                return _Place(later.offset, match.length)
+        if first == 0 or stored[match.offset - first].role == incoming[0].role:
+            return _Place(match.offset - first)
+    return None
 
 
 def _best_match(stored: Sequence[Message], incoming: Sequence[Message]) -> _Match | None:
-    if not incoming:
-        return None
     starts = [at for at, message in enumerate(stored) if message.digest == incoming[0].digest]
     starts = [*starts[:1], *starts[-_CANDIDATES:]]
-    if incoming[0].role == stored[-1].role == "assistant":
-        starts.append(len(stored) - 1)
+    if incoming[0].role == "assistant":
+        # The client's own copy of the last reply: it may differ from the logged one, or be all that is left of it.
+        starts.append(len(stored) - (stored[-1].role == "assistant"))
     return max((_match_at(stored, incoming, offset) for offset in starts), default=None)
 
 
@@ -94,12 +123,6 @@ def _match_at(stored: Sequence[Message], incoming: Sequence[Message], offset: in
         equal += ours.digest == theirs.digest
         length += 1
     return _Match(equal, offset + length == len(stored), offset, length)
-
-
-def _answered_end(stored: Sequence[Message]) -> int:
-    """Where a user message can follow: a turn that failed or was abandoned is left behind."""
-    ends = (at + 1 for at in reversed(range(len(stored))) if stored[at].role == "assistant" and not stored[at].calls)
-    return next(ends, 0)
 
 
 def _alike(one: str, other: str) -> bool:

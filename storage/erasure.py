@@ -1,24 +1,21 @@
 """Erasing records, and all that was derived from them, while other processes keep serving."""
 
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from policies.memory.profile import scrubbed
 from policies.state import Discard
 from storage.database import Database, batches, insert_new, raise_epoch
 from storage.manifest import read_manifest
 from storage.pieces import NOTHING, Bundle, Damaged, PieceReader, insert_pieces
+from storage.profiles import BURIED, retract
 from storage.records import sole_tenant
 from storage.states import Scope
 from storage.sweep import sweep
 from storage.tables import garbage, memories, requests, sessions, states
 
 Condition = sa.ColumnElement[bool]
-
-_BURIED = {"owner": None, "request": None, "session": None, "role": None, "text": None}
 
 
 class Target(NamedTuple):
@@ -51,7 +48,7 @@ async def erase(database: Database, target: Target) -> None:
 
 
 async def erase_fact(database: Database, scope: Scope, fact: Discard) -> None:
-    """Takes a statement, and replies that echo its values, out of a user's profile."""
+    """Takes a statement, and replies that repeat it, out of a user's profile."""
     await database.write(_erase_fact, scope, fact)
     await sweep(database)
 
@@ -100,7 +97,7 @@ def _erase(connection: sa.Connection, target: Target) -> None:
     keys = set(connection.scalars(sa.select(memories.c.key).where(brought)))
     users = sa.select(requests.c.tenant, requests.c.user).where(logged, requests.c.user.is_not(None)).distinct()
     scopes = [Scope(tenant, None, user) for tenant, user in connection.execute(users)] if keys else []
-    connection.execute(memories.update().where(brought).values(_BURIED))
+    connection.execute(memories.update().where(brought).values(BURIED))
     for column in (requests.c.manifest, requests.c.reply):
         roots = sa.select(column).where(logged, column.is_not(None))
         connection.execute(insert_new(garbage, connection.dialect.name).from_select(["hash"], roots))
@@ -113,15 +110,7 @@ def _erase(connection: sa.Connection, target: Target) -> None:
 
 def _erase_fact(connection: sa.Connection, scope: Scope, fact: Discard) -> None:
     raise_epoch(connection)
-    keys = set()
-    owned = sa.select(memories.c.key, memories.c.text).where(memories.c.owner == scope.owner)
-    for key, text in connection.execute(owned).all():
-        if (left := scrubbed(text, fact)) != text.strip():
-            keys.add(key)
-            connection.execute(
-                memories.update().where(memories.c.key == key).values({"text": left} if left else _BURIED)
-            )
-    _erase_quotations(connection, scope, keys)
+    _erase_quotations(connection, scope, retract(connection, scope.owner, fact))
 
 
 def _erase_quotations(connection: sa.Connection, scope: Scope, keys: set[bytes]) -> None:
@@ -142,14 +131,10 @@ def _erase_quotations(connection: sa.Connection, scope: Scope, keys: set[bytes])
             connection.execute(requests.update().where(requests.c.id == request_id).values(manifest=tombstone))
             connection.execute(garbage.insert().values(hash=digest))
             quoting.append(request_id)
-    _delete_states_of(connection, quoting)
+    for batch in batches(quoting):
+        _delete_states(connection, requests.c.id.in_(batch))
 
 
 def _delete_states(connection: sa.Connection, logged: Condition) -> int:
     made = states.c.request.in_(sa.select(requests.c.id).where(logged))
     return connection.execute(states.delete().where(made)).rowcount
-
-
-def _delete_states_of(connection: sa.Connection, request_ids: Sequence[str]) -> None:
-    for batch in batches(request_ids):
-        connection.execute(states.delete().where(states.c.request.in_(batch)))

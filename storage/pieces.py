@@ -1,7 +1,7 @@
 """Content-addressed pieces, and chains of them that hold a list of messages."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from blake3 import blake3
@@ -14,9 +14,12 @@ HASH_BYTES = 16
 NOTHING = bytes(HASH_BYTES)
 _RUN_LENGTH = 16
 
-_FETCH = sa.select(pieces.c.hash, pieces.c.refs, pieces.c.body).where(
-    pieces.c.hash.in_(sa.bindparam("hashes", expanding=True))
-)
+_PIECES = sa.select(pieces.c.hash, pieces.c.refs, pieces.c.body)
+_FETCH = _PIECES.where(pieces.c.hash.in_(sa.bindparam("hashes", expanding=True)))
+# A run and all the runs before it, in one query.
+_walk = _PIECES.where(pieces.c.hash == sa.bindparam("run")).cte(recursive=True)
+_goes_on = sa.func.length(_walk.c.refs) > _RUN_LENGTH * HASH_BYTES
+_RUNS = sa.select(_walk.union(_PIECES.where(_goes_on, pieces.c.hash == sa.func.substr(_walk.c.refs, 1, HASH_BYTES))))
 
 
 class Damaged(Exception):
@@ -77,16 +80,13 @@ class PieceReader:
         self._most_bytes = most_bytes
         self._held: dict[bytes, Piece] = {}
         self._bytes = 0
+        self._has_read_runs = False
 
     def many(self, hashes: Sequence[bytes]) -> list[Piece]:
         if self._bytes > self._most_bytes:
             self._held, self._bytes = {}, 0
         for batch in batches([digest for digest in dict.fromkeys(hashes) if digest not in self._held]):
-            for digest, refs, body in self._connection.execute(_FETCH, {"hashes": batch}):
-                if not isinstance(body, bytes) or not isinstance(refs, bytes) or hash_of(Piece(refs, body)) != digest:
-                    raise Damaged(f"piece {digest.hex()} does not match its hash")
-                self._held[digest] = Piece(refs, body)
-                self._bytes += len(refs) + len(body) + 200
+            self._hold(self._connection.execute(_FETCH, {"hashes": batch}).all())
         try:
             return [self._held[digest] for digest in hashes]
         except KeyError as error:
@@ -97,8 +97,18 @@ class PieceReader:
 
     def messages(self, chain: Chain) -> list[bytes]:
         stretches, run = [list(chain.rest)], chain.run
+        if run != NOTHING and not self._has_read_runs:
+            self._hold(self._connection.execute(_RUNS, {"run": run}).all())
+            self._has_read_runs = True  # the records that follow mostly share these, and need one more each
         while run != NOTHING:
             refs = split_refs(self.many([run])[0].refs)
             stretches.append(refs[-_RUN_LENGTH:])
             run = refs[0] if len(refs) > _RUN_LENGTH else NOTHING
         return [piece.body for piece in self.many([digest for stretch in reversed(stretches) for digest in stretch])]
+
+    def _hold(self, rows: Iterable[Sequence[Any]]) -> None:
+        for digest, refs, body in rows:
+            if not isinstance(body, bytes) or not isinstance(refs, bytes) or hash_of(Piece(refs, body)) != digest:
+                raise Damaged(f"piece {digest.hex()} does not match its hash")
+            self._held[digest] = Piece(refs, body)
+            self._bytes += len(refs) + len(body) + 200

@@ -1,42 +1,84 @@
 """The messages that make up users' profiles."""
 
+import secrets
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 
-from policies.memory.profile import Remembered
+from policies.memory.archive import Remembered, Retraction
+from policies.memory.discards import repetitions, widened
+from policies.state import Discard
 from storage.database import insert_new, storable
+from storage.pieces import HASH_BYTES
 from storage.tables import memories
+
+# What is left of an erased message is its key.
+BURIED = {"owner": None, "request": None, "session": None, "role": None, "text": None}
+
+_RETRACTION = "retraction"  # in place of a role
 
 _OWNED = memories.c.owner == sa.bindparam("owner")
 _COUNT = sa.select(sa.func.count()).where(_OWNED)
-_ENTRIES = (
-    sa.select(memories.c.key, memories.c.session, memories.c.role, memories.c.text, memories.c.at, memories.c.seq)
-    .where(_OWNED, memories.c.seq > sa.bindparam("after"))
-    .order_by(memories.c.seq)
+_ROWS = sa.select(memories).where(_OWNED, memories.c.seq > sa.bindparam("after")).order_by(memories.c.seq)
+_MAKE_WAY = memories.delete().where(
+    memories.c.key == sa.bindparam("said_again"), memories.c.owner.is_(None) | sa.bindparam("renews", type_=sa.Boolean)
 )
-_UNBURY = memories.delete().where(memories.c.key == sa.bindparam("said_again"), memories.c.owner.is_(None))
 
 
-def memory_row(entry: Remembered, owner: bytes, request: str, *, is_newest: bool) -> dict[str, Any]:
-    return {**entry._asdict(), "text": storable(entry.text), "owner": owner, "request": request, "is_newest": is_newest}
+class Cursor(NamedTuple):
+    """How much of a profile has been read."""
+
+    last: int = 0
+    rows: int = 0
+
+
+def memory_row(entry: Remembered, owner: bytes, request: str, *, is_newest: bool, renews: bool) -> dict[str, Any]:
+    flags = {"is_newest": is_newest, "renews": renews}
+    return {**entry._asdict(), "text": storable(entry.text), "owner": owner, "request": request, **flags}
 
 
 def remember(connection: sa.Connection, rows: Sequence[dict[str, Any]]) -> None:
     """An erased message stays erased when a client resends it as history, but not when the user says it again."""
-    if newest := [{"said_again": row["key"]} for row in rows if row["is_newest"]]:
-        connection.execute(_UNBURY, newest)
+    if newest := [{"said_again": row["key"], "renews": row["renews"]} for row in rows if row["is_newest"]]:
+        connection.execute(_MAKE_WAY, newest)
     if rows:
         connection.execute(insert_new(memories, connection.dialect.name), rows)
 
 
-def entries_since(connection: sa.Connection, owner: bytes, after: int, held: int) -> tuple[list[Remembered], int, bool]:
-    """The entries after `after`, the last one's number, and whether they follow on from the `held` earlier ones."""
-    total = connection.scalar(_COUNT, {"owner": owner}) if held else 0
-    rows = connection.execute(_ENTRIES, {"owner": owner, "after": after}).all() if total != held or not held else []
-    # PostgreSQL can commit a lower number after a higher one, which shows as a count that does not add up.
-    follows = not held or total == held + len(rows)
-    if not follows:
-        rows = connection.execute(_ENTRIES, {"owner": owner, "after": 0}).all()
-    return [Remembered(*row[:5]) for row in rows], rows[-1].seq if rows else after * follows, follows
+def events_since(
+    connection: sa.Connection, owner: bytes, cursor: Cursor
+) -> tuple[list[Remembered | Retraction], Cursor]:
+    """What came after `cursor`; or everything, if what was read before has changed."""
+    rows = connection.execute(_ROWS, {"owner": owner, "after": cursor.last}).all()
+    # A renewed row has moved, and PostgreSQL can commit a lower number after a higher one. Both spoil the count.
+    if cursor.rows and connection.scalar(_COUNT, {"owner": owner}) != cursor.rows + len(rows):
+        return events_since(connection, owner, Cursor())
+    return list(map(_event, rows)), Cursor(rows[-1].seq if rows else cursor.last, cursor.rows + len(rows))
+
+
+def retract(connection: sa.Connection, owner: bytes, fact: Discard) -> set[bytes]:
+    """Takes the sentences that state or repeat `fact` out of a profile, and gives the keys of their messages."""
+    keys = set()
+    for row in connection.execute(_ROWS, {"owner": owner, "after": 0}).all():
+        if row.role == _RETRACTION or not (repeated := repetitions(fact, row.role, row.text)):
+            continue
+        left = row.text
+        for sentence in repeated:
+            left = left.replace(sentence, "", 1).strip()
+        connection.execute(
+            memories.update().where(memories.c.seq == row.seq).values({"text": left} if left else BURIED)
+        )
+        # It names the message's request, so that it is erased with it.
+        kept = {"owner": owner, "at": row.at, "request": row.request, "session": row.session, "role": _RETRACTION}
+        text = msgspec.json.encode(Retraction(row.key, widened(fact, repeated))).decode()
+        connection.execute(memories.insert().values(key=secrets.token_bytes(HASH_BYTES), text=text, **kept))
+        keys.add(row.key)
+    return keys
+
+
+def _event(row: sa.Row[Any]) -> Remembered | Retraction:
+    if row.role == _RETRACTION:
+        return msgspec.json.decode(row.text, type=Retraction)
+    return Remembered(row.key, row.session, row.role, row.text, row.at)

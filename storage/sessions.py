@@ -16,7 +16,6 @@ class Fact(Struct, frozen=True):
     key: str | None = None
     immutable: bool = False
     expires_at: float | None = None
-    revision: int = 0
 
 
 class Snapshot(Struct, frozen=True):

@@ -54,6 +54,9 @@ class Keyer:
     def __call__(self, node: bytes) -> bytes:
         return blake3(self.salt + node).digest(HASH_BYTES)
 
+    def within(self, purpose: bytes) -> "Keyer":
+        return Keyer(self(purpose))
+
 
 class Found(NamedTuple):
     state: State = State()
@@ -82,7 +85,10 @@ def pieces_on(connection: sa.Connection, nodes: Sequence[bytes], key: Keyer) -> 
 
 
 def summaries_on(connection: sa.Connection, nodes: Sequence[bytes], key: Keyer) -> list[ModelSummary]:
-    pieces = PieceReader(connection).many(pieces_on(connection, nodes, key))
+    try:
+        pieces = PieceReader(connection).many(pieces_on(connection, nodes, key))
+    except Damaged:  # a fold does without them
+        return []
     return [msgpack.decode(piece.body, type=ModelSummary) for piece in pieces]
 
 

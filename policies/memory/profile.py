@@ -1,155 +1,141 @@
-"""A user's other conversations: their lasting facts, and recall over the rest."""
+"""What a turn is told from the user's other conversations: lasting facts, and recalled passages."""
 
-from bisect import bisect_left
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
 
 from policies.history import History
+from policies.memory.archive import SOURCE_PREFIX, Archive
+from policies.memory.excerpts import Shown, quote_passages, ranked
 from policies.memory.gate import Gate
-from policies.memory.index import MESSAGE, index_of
+from policies.memory.index import MESSAGE, Floats, Index, index_of
 from policies.memory.items import Item
-from policies.memory.ledger import ledger_of
-from policies.memory.lifecycle import Assessor
-from policies.memory.quoting import Quoter, day, holds, is_discarded
-from policies.memory.recall import Search, Shown, quote_passages, ranked
-from policies.memory.statements import EXACT_KINDS
+from policies.memory.quoting import Quoter, day
+from policies.memory.recall import Search
+from policies.memory.statements import statements
 from policies.policy import Policy
-from policies.state import Discard, Line, State
-from policies.text.split import sentences
-from policies.wire.message import said
+from policies.state import Extras, Line, State
 
-SOURCE_PREFIX = "profile:"
-
+_VISIBLE_MESSAGES = 4
 _HUNCH_TOKENS = 300
+_IMPORTANT = 70  # a conversation opens with such facts whatever it is about
 _RELEVANT = 0.45  # of the best passage's score
 
 
-class Remembered(NamedTuple):
-    """One message of one of the user's conversations."""
+@dataclass
+class Briefing:
+    """The profile, as it bears on the newest user message of `history`."""
 
-    key: bytes
-    session: str
-    role: str
-    text: str
-    at: float
-
-
-@dataclass(frozen=True, slots=True)
-class Archive:
-    """Everything a user has said and been told, oldest first, as one history for the ledger and the index."""
-
+    archive: Archive
+    own: frozenset[int]  # the entries of this same conversation, which its own memory looks after
     history: History
-    entries: tuple[Remembered, ...] = ()
+    previous: State
+    policy: Policy
+    extras: Extras
 
-    def extended(self, entries: Sequence[Remembered]) -> "Archive":
-        raws = [said(entry.role, entry.text) for entry in entries]
-        return Archive(self.history.reading(len(self.history), raws), (*self.entries, *entries)) if raws else self
-
-    def source(self, at: int) -> str:
-        return SOURCE_PREFIX + self.entries[at].key.hex()
-
-    def expired(self, policy: Policy, now: float) -> int:
-        """How many entries are too old to be used."""
-        days = policy.profile.expire_days
-        return bisect_left(self.entries, now - days * 86400, key=lambda entry: entry.at) if days else 0
-
-    def facts(self, policy: Policy, now: float) -> list[Item]:
-        """Identity, preferences, standing rules and decisions that still hold."""
-        ledger = ledger_of(self.history, len(self.history), policy)
-        assessor, first = Assessor(ledger, policy, self.history.turn, set()), self.expired(policy, now)
-        lasting = (item for item in ledger.items if item.message >= first and _lasts(item, ledger.corrected(item)))
-        return [
-            item for item in lasting if assessor.steps(item)[-1].state != "discarded" and not ledger.is_replaced(item)
+    @cached_property
+    def lapsed(self) -> tuple[str, ...]:
+        """Sources of the profile lines in the prompt that have since expired, or been replaced or withdrawn."""
+        quoted = [
+            line for block in self.previous.blocks for line in block.lines if line.source.startswith(SOURCE_PREFIX)
         ]
+        if not quoted:
+            return ()
+        expired = set(map(self.archive.source, range(self._first_usable)))
+        holding = {self._fact_line(item).text for item in self._facts}
+        stale = (line for line in quoted if line.source in expired or (line.state and line.text not in holding))
+        return tuple(sorted({line.source for line in stale}))
+
+    def lines(self, room: int) -> tuple[Line, ...]:
+        """`room` is the most tokens that recalled passages may take."""
+        if self.own.issuperset(range(self._first_usable, len(self.archive.entries))) or not len(self._index):
+            return ()
+        lines = list(map(self._fact_line, self._chosen_facts()))
+        if "retrieve" in self.policy.strategies:
+            lines += self._passages(room, {line.message for line in lines})
+        return tuple(map(self._dated, sorted(lines, key=lambda line: (line.message, line.start))))
+
+    def _chosen_facts(self) -> list[Item]:
+        """Standing rules first, then by relevance."""
+        relevance = np.zeros(len(self.archive.entries))
+        np.maximum.at(relevance, self._index.table[MESSAGE], self._scores)
+        asked, ledger = set(self._search.terms), self._quoter.ledger
+        successors = {c.new for c in ledger.changes if self.archive.source(ledger.items[c.old].message) in self.lapsed}
+
+        def is_wanted(item: Item) -> bool:
+            if _is_standing_rule(item) or item.number in successors or asked.intersection(item.said.terms):
+                return True
+            return self.history.turn == 1 and (item.importance >= _IMPORTANT or relevance[item.message] > _RELEVANT)
+
+        def rank(item: Item) -> tuple[bool, float, int]:
+            return _is_standing_rule(item), round(relevance[item.message] + item.importance / 200, 6), item.number
+
+        others = (item for item in self._facts if item.message not in self.own and self._quoter.allows(item.said.text))
+        wanted = [item for item in others if is_wanted(item) and self._fact_line(item).text not in self._shown]
+        return sorted(wanted, key=rank, reverse=True)[: self.policy.profile.facts_per_turn]
+
+    def _passages(self, room: int, with_facts: set[int]) -> list[Line]:
+        visible = self.history.messages[max(0, self._newest - _VISIBLE_MESSAGES) : self._newest]
+        gate = Gate(self._search, statements(self.history.messages[self._newest], self.policy), visible)
+        if not (gate.is_urgent or gate.hunch):
+            return []
+        only_facts = {item.message for item in self._quoter.ledger.items if self._is_whole_message(item)}
+        scores = self._scores
+        if not gate.is_urgent:  # a hunch is no reason to go past the limit on facts
+            scores, room = scores * ~np.isin(self._index.table[MESSAGE], list(only_facts)), min(room, _HUNCH_TOKENS)
+        shown = Shown(set(self._shown), elsewhere=self.own | (with_facts & only_facts))
+        ranking = ranked(self._index, scores)
+        return quote_passages(self._index, ranking, self._quoter, room, shown, "profile", "matches the newest message")
+
+    def _is_whole_message(self, item: Item) -> bool:
+        return item.said.lasting and len(item.said.text) + 20 > len(self.archive.entries[item.message].text)
+
+    def _fact_line(self, item: Item) -> Line:
+        return replace(self._quoter.item("profile", item, "a lasting fact", item.importance), state="active")
+
+    def _dated(self, line: Line) -> Line:
+        """Turn numbers mean nothing outside their conversation."""
+        remark = day(self.archive.entries[line.message].at) + (", changed later" if "turn " in line.remark else "")
+        return replace(line, turn=0, message=-1, remark=remark, source=self.archive.source(line.message))
+
+    @cached_property
+    def _newest(self) -> int:
+        return self.history.opening_of(self.history.turn)
+
+    @cached_property
+    def _first_usable(self) -> int:
+        return self.archive.expired(self.policy, self.extras.now)
+
+    @cached_property
+    def _facts(self) -> list[Item]:
+        return self.archive.facts(self.policy, self.extras.now)
+
+    @cached_property
+    def _quoter(self) -> Quoter:
+        return Quoter(self.archive.history, self.archive.ledger(self.policy), discards=self.extras.discards)
+
+    @cached_property
+    def _index(self) -> Index:
+        return index_of(self.archive.history, len(self.archive.history))
+
+    @cached_property
+    def _search(self) -> Search:
+        entry = self._index.table[MESSAGE]
+        usable = (entry >= self._first_usable) & ~np.isin(entry, list(self.own))
+        return Search(self._index, self.history.messages[self._newest].text, self.policy.recall, usable=usable)
+
+    @cached_property
+    def _scores(self) -> Floats:
+        return self._search.scores()
+
+    @cached_property
+    def _shown(self) -> set[str]:
+        """A retry plans its note anew, so the newest message's own note does not count."""
+        blocks = (block for block in self.previous.blocks if block.kind == "memory" or block.message != self._newest)
+        return {line.text for block in blocks for line in block.lines if line.source not in self.lapsed}
 
 
-def profile_lines(
-    archive: Archive, own: frozenset[int], history: History, previous: State, policy: Policy, now: float, room: int
-) -> tuple[Line, ...]:
-    """What the newest user message of `history` should be told. `own` are the entries of this same conversation."""
-    first = archive.expired(policy, now)
-    if len(own) >= len(archive.entries) or first == len(archive.entries):
-        return ()
-    newest = history.opening_of(history.turn)
-    index = index_of(archive.history, len(archive.history))
-    if not len(index):
-        return ()
-    usable = (index.table[MESSAGE] >= first) & ~np.isin(index.table[MESSAGE], list(own))
-    search = Search(index, history.messages[newest].text, policy.recall, usable=usable)
-    gate = Gate(search, history.messages[max(0, newest - 4) : newest])
-    quoter = Quoter(archive.history, ledger_of(archive.history, len(archive.history), policy))
-    # A retry plans its note anew, so the newest message's own note does not count as shown.
-    earlier = [block for block in previous.blocks if block.kind == "memory" or block.message != newest]
-    shown = {line.text for block in earlier for line in block.lines}
-    scores = search.scores()
-
-    relevance = np.zeros(len(archive.entries))
-    np.maximum.at(relevance, index.table[MESSAGE], scores)
-    asked = set(search.terms)
-    candidates = []
-    for item in archive.facts(policy, now):
-        is_relevant = relevance[item.message] > _RELEVANT or asked.intersection(item.said.terms)
-        if item.message not in own and item.said.text not in shown and (item.importance >= 70 or is_relevant):
-            is_rule = item.pinned and item.said.kind == "rule"
-            candidates.append((is_rule, round(relevance[item.message] + item.importance / 200, 6), item.number, item))
-    # Past the opening turn, only a standing rule comes without being relevant.
-    wanted = [
-        c for c in sorted(candidates, reverse=True) if c[0] or history.turn == 1 or asked.intersection(c[3].said.terms)
-    ]
-    lines = [
-        replace(quoter.item("profile", item, "a lasting fact", item.importance), state="active")
-        for *_, item in wanted[: policy.profile.facts_per_turn]
-    ]
-    if "retrieve" in policy.strategies:
-        tokens = room if gate.is_urgent else min(room, _HUNCH_TOKENS) if gate.hunch else 0
-        # Lasting facts come only by the route above, which keeps to its limit and leaves out what was replaced.
-        covered = {item.message for item in quoter.ledger.items if _is_whole_fact(item, archive)}
-        hidden = Shown(
-            shown, elsewhere=own | covered if not gate.is_urgent else own | {line.message for line in lines} & covered
-        )
-        lines += quote_passages(
-            index, ranked(index, scores), quoter, tokens, hidden, "profile", "matches the newest message"
-        )
-    lines.sort(key=lambda line: (line.message, line.start))
-    return tuple(_dated(line, archive) for line in lines)
-
-
-def lapsed_sources(archive: Archive, previous: State, policy: Policy, now: float) -> tuple[str, ...]:
-    """Profile lines in the prompt that have expired since they were added."""
-    expired = {archive.source(at) for at in range(archive.expired(policy, now))}
-    return tuple(sorted({line.source for block in previous.blocks for line in block.lines} & expired))
-
-
-def discard_of(item: Item, replacement: str = "") -> Discard:
-    """The item with the values that identify it, so that echoes of them go too, unless `replacement` keeps them."""
-    said = item.said
-    values = [
-        value.text for value in (*said.fields, *(v for v in said.values if v.kind in EXACT_KINDS or len(v.text) > 3))
-    ]
-    return Discard(item.id, said.text, tuple(dict.fromkeys(value for value in values if not holds(replacement, value))))
-
-
-def scrubbed(text: str, discard: Discard) -> str:
-    """`text` without the sentences that state or echo `discard`."""
-    for start, end in reversed(list(sentences(text))) if is_discarded(text, [discard]) else ():
-        if is_discarded(text[start:end], [discard]):
-            text = text[:start] + text[end:]
-    return text.strip()
-
-
-def _lasts(item: Item, corrects: Sequence[Item]) -> bool:
-    return item.said.own and any(one.said.lasting or "decision" in one.said.cues for one in (item, *corrects))
-
-
-def _is_whole_fact(item: Item, archive: Archive) -> bool:
-    return item.said.lasting and len(item.said.text) + 20 > len(archive.entries[item.message].text)
-
-
-def _dated(line: Line, archive: Archive) -> Line:
-    """Turn numbers mean nothing outside their conversation."""
-    remark = day(archive.entries[line.message].at) + (", changed later" if "turn " in line.remark else "")
-    return replace(line, turn=0, message=-1, remark=remark, source=archive.source(line.message))
+def _is_standing_rule(item: Item) -> bool:
+    return item.pinned and item.said.kind == "rule"

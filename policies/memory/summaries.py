@@ -4,13 +4,18 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from policies.cuts import cuts
 from policies.history import History
-from policies.memory.ledger import Ledger
-from policies.memory.quoting import holds, whole_value
+from policies.memory.items import Change
+from policies.memory.ledger import Ledger, ledger_of
+from policies.memory.quoting import holds, is_discarded, whole_value
+from policies.memory.statements import statements
+from policies.policy import Policy
 from policies.render import render
-from policies.state import Line, ModelSummary
+from policies.state import Discard, Line, ModelSummary
 from policies.text.lexicon import lexicon, plain
 from policies.text.split import sentences
+from policies.text.terms import terms
 from policies.tokens import counter
 
 _INSTRUCTIONS = """\
@@ -24,6 +29,10 @@ Then, for each lasting fact that the user stated, one line: FACT: the user's exa
 _NUMBER = re.compile(r"[A-Za-z_-]*\d(?:[\w-]|[.,:/]\d)*", re.ASCII)
 _LIST_NUMBER = re.compile(r"^\s*\d{1,2}[.)] ", re.MULTILINE)
 _PROPOSED = re.compile(r"^[ *-]*FACT: *(.+)$", re.MULTILINE)
+_CLAUSE_END = re.compile(r"[,.;:!?，。；：！？\n]")
+_MOST_PROPOSED = 20
+_LABEL_TOKENS = 8
+_SHORTEST_TOKENS = 16  # a message that is cut shorter says nothing
 
 
 class Job(NamedTuple):
@@ -38,26 +47,42 @@ class Rejected(ValueError):
     """Says which check a summary failed."""
 
 
-def summary_prompt(history: History, job: Job, tokens: int, max_source_tokens: int) -> list[dict[str, str]]:
+def next_job(history: History, earlier: tuple[ModelSummary, ...], levels: int, max_source_tokens: int) -> Job | None:
+    """What follows the `earlier` summaries, up to the newest turn. Once there are `levels` of them, they roll up."""
+    start, end = earlier[-1].end if earlier else 0, next((cut.kept for cut in cuts(history)), 0)
+    if start >= end:
+        return None
+    first_that_fits = end - max_source_tokens // (_SHORTEST_TOKENS + _LABEL_TOKENS)
+    if first_that_fits > start:
+        return Job(first_that_fits, end)
+    return Job(earlier[0].start, end, earlier) if len(earlier) >= levels else Job(start, end)
+
+
+def summary_prompt(
+    history: History, job: Job, tokens: int, max_source_tokens: int, discards: Sequence[Discard] = ()
+) -> list[dict[str, str]]:
     fresh = range(job.rolled_up[-1].end if job.rolled_up else job.start, job.end)
-    # Over the limit, the longest messages give way: each is cut to the same length.
-    longest = max((history.messages[at].tokens for at in fresh), default=0)
-    while longest > 16 and sum(min(longest, history.messages[at].tokens) + 8 for at in fresh) > max_source_tokens:
-        longest = longest * 3 // 4
+    longest = _longest_that_fits([history.messages[at].tokens for at in fresh], max_source_tokens)
     lines = [Line("summary", earlier.text, "assistant") for earlier in job.rolled_up]
     for at in fresh:
         message = history.messages[at]
         text = message.text[: len(message.text) * min(longest, message.tokens) // message.tokens]
         text += "".join(f" {call.name}({call.arguments[:200]})" for call in message.calls)
-        lines.append(Line("recall", text, "tool" if message.is_result else message.role[:9], history.turns[at]))
+        speaker = message.role if message.role in ("user", "assistant", "system", "developer") else "tool"
+        if not is_discarded(message.text, discards):
+            lines.append(Line("recall", text, speaker, history.turns[at]))
     return [
         {"role": "system", "content": _INSTRUCTIONS.format(tokens=tokens)},
-        {"role": "user", "content": render("note", lines, 0)},
+        {
+            "role": "user",
+            "content": render("note", [line for line in lines if not is_discarded(line.text, discards)], 0),
+        },
     ]
 
 
-def checked_summary(answer: str, complete: bool, history: History, job: Job, ledger: Ledger) -> ModelSummary:
-    text = _PROPOSED.sub("", answer).strip()
+def checked_summary(answer: str, complete: bool, history: History, job: Job, policy: Policy) -> ModelSummary:
+    """Raises `Rejected`."""
+    text, ledger = _PROPOSED.sub("", answer).strip(), ledger_of(history, len(history), policy)
     if not text:
         raise Rejected("it is empty")
     if not complete:
@@ -69,21 +94,22 @@ def checked_summary(answer: str, complete: bool, history: History, job: Job, led
     for value in _values(_LIST_NUMBER.sub("", text)):
         if not holds(source, value):
             raise Rejected(f"it holds {value!r}, which its source does not")
-    summary = ModelSummary(job.start, job.end, text, tuple(_accepted_facts(answer, history, job)))
+    summary = ModelSummary(
+        job.start, job.end, text, tuple(dict.fromkeys(_accepted_facts(answer, history, job, policy)))
+    )
     if stale := stale_value(summary, ledger):
-        raise Rejected(f"it holds {stale!r} without what replaced it")
+        raise Rejected(f"it holds {stale!r} as if it still stood")
     if missing := next(_omissions(plain(text), history, job, ledger), None):
         raise Rejected(f"it omits the user's {missing!r}")
     return summary
 
 
 def stale_value(summary: ModelSummary, ledger: Ledger) -> str | None:
-    """A replaced value that the summary holds without its replacement after it."""
+    """Something that the user has changed or withdrawn, and that the summary does not show as such."""
     for change in ledger.changes:
-        if change.value and ledger.items[change.old].message < summary.end and holds(summary.text, change.value):
-            after = whole_value(change.value).split(summary.text)[-1]
-            if not holds(after, change.replacement):
-                return change.value
+        old = ledger.items[change.old]
+        if old.message < summary.end and _misleads(summary, change, ledger):
+            return change.value or old.said.text
     return None
 
 
@@ -96,24 +122,58 @@ def usable(summaries: Sequence[ModelSummary], end: int) -> list[ModelSummary]:
     return chosen[::-1]
 
 
+def _longest_that_fits(sizes: Sequence[int], most_tokens: int) -> int:
+    """Over the limit, the longest messages give way: each is cut to this length."""
+    longest = max(sizes, default=0)
+    while longest > _SHORTEST_TOKENS and sum(min(longest, size) + _LABEL_TOKENS for size in sizes) > most_tokens:
+        longest = max(_SHORTEST_TOKENS, longest * 3 // 4)
+    return longest
+
+
+def _misleads(summary: ModelSummary, change: Change, ledger: Ledger) -> bool:
+    old, new, text = ledger.items[change.old], ledger.items[change.new], plain(summary.text)
+    if change.kind == "withdrawn":
+        mentions = 2 * len(set(old.said.terms).intersection(terms(text))) >= len(set(old.said.terms)) > 0
+        called_off = new.message < summary.end and bool(lexicon().cues(text) & {"negation", "withdrawal"})
+        return mentions and not called_off
+    value = plain(change.value)
+    if not value or not holds(text, value):
+        return False
+    if not holds(whole_value(value).split(text)[-1], plain(change.replacement)):
+        return True
+    # After "the 5980 plan" and "refund only 598" both are true, so each must keep to the thing that it was said of.
+    own = set().union(*_neighbours(plain(old.said.text), value))
+    return change.kind == "amended" and bool(own) and not all(map(own.intersection, _neighbours(text, value)))
+
+
+def _neighbours(text: str, value: str) -> Iterator[set[int]]:
+    """For each place where `value` stands, the terms on either side of it within its clause."""
+    for found in whole_value(value).finditer(text):
+        before, after = _CLAUSE_END.split(text[: found.start()])[-1], _CLAUSE_END.split(text[found.end() :])[0]
+        yield {*terms(before)[-1:], *terms(after)[:1]}
+
+
 def _values(text: str) -> list[str]:
-    dates = [v.text for a, b in sentences(text) for v in lexicon().scan(text[a:b]).values if v.kind == "date"]
-    numerals = [v.text for a, b in sentences(text) for v in lexicon().scan(text[a:b]).values if not v.text.isascii()]
-    return [*_NUMBER.findall(plain(text)), *map(plain, dates + numerals)]
+    """Numbers, ids and dates, also those that are written in words."""
+    found = [value for start, end in sentences(text) for value in lexicon().scan(text[start:end]).values]
+    in_words = [value.text for value in found if value.kind == "date" or not value.text.isascii()]
+    return [*_NUMBER.findall(plain(text)), *map(plain, in_words)]
 
 
-def _accepted_facts(answer: str, history: History, job: Job) -> Iterator[Line]:
-    """A proposed fact counts only if a user said it. It is then quoted from the source, never from the model."""
-    for proposal in _PROPOSED.findall(answer)[:20]:
-        words = proposal.strip(' "“”.。')
+def _accepted_facts(answer: str, history: History, job: Job, policy: Policy) -> Iterator[Line]:
+    """A proposed fact counts only if a user stated it. It is then quoted from the source, never from the model."""
+    stated = [
+        Line("fact", said.text, "user", history.turns[at], at, said.start, reason="proposed by the summariser")
+        for at in range(job.start, job.end)
+        for said in statements(history.messages[at], policy)
+        if said.own and "question" not in said.cues
+    ]
+    for proposal in _PROPOSED.findall(answer)[:_MOST_PROPOSED]:
+        words = proposal.strip(' "“”.。\r')
         values = _values(words)
-        for at in range(job.start, job.end):
-            text = history.messages[at].text if history.messages[at].role == "user" else ""
-            for start, end in sentences(text[:20_000]):
-                said = text[start:end]
-                if (len(words) > 3 and words in said) or (values and all(holds(plain(said), v) for v in values)):
-                    yield Line("fact", said, "user", history.turns[at], at, start, reason="proposed by the summariser")
-                    break
+        quoting = [line for line in stated if len(words) > 3 and words in line.text]
+        agreeing = [line for line in stated if values and all(holds(plain(line.text), value) for value in values)]
+        yield from (quoting or agreeing)[-1:]
 
 
 def _omissions(text: str, history: History, job: Job, ledger: Ledger) -> Iterator[str]:

@@ -1,7 +1,10 @@
 """What the application routes share."""
 
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from aiohttp import web
@@ -9,21 +12,29 @@ from aiohttp import web
 from policies.history import History
 from policies.memory.ledger import ledger_of
 from policies.memory.lifecycle import Assessor
-from policies.policy import Policy
+from policies.policy import Policy, policy_from_text
 from policies.schema import SettingsError, convert
 from policies.wire.values import BadRequest, dump, parse
+from proxy.errors import ApiError
 from proxy.offload import compute
 from proxy.server.access import Caller, checked_session
 from proxy.server.bodies import read_body
 from proxy.server.chat import policy_for
 from proxy.server.services import SERVICES
-from storage.sessions import Session
+from storage.records import NotFound, Record, read_record
+from storage.sessions import Document, Session
 from storage.states import Scope
 
 T = TypeVar("T")
 
 SESSION = "/ctxfold/v1/sessions/{session}"
 MAX_BODY_BYTES = 128 << 10
+
+
+class Conversation(NamedTuple):
+    session: Session
+    history: History
+    assessor: Assessor  # a judge of what was said there
 
 
 class SessionRequest:
@@ -35,18 +46,34 @@ class SessionRequest:
         user = self.services.access.scope(self.caller, request, {}).user
         self.scope = Scope(self.caller.tenant, checked_session(request.match_info["session"]), user)
         self.sessions = self.services.lookup.sessions
-        self._request = request
+        self._asked_policy = request.headers.get("x-ctxfold-policy")
+        self._version_read = 0
 
-    @property
-    def policy(self) -> Policy:
-        return policy_for(self.services, self.caller, "", self._request.headers.get("x-ctxfold-policy"))
+    async def latest(self) -> tuple[Session, Record | None, Policy]:
+        """The session, its latest request, and that request's policy unless the caller names one."""
+        session, record = await self.sessions.read(self.scope), None
+        self._version_read = session.version
+        if session.head:
+            with suppress(NotFound):  # erased just now
+                record = await self.services.database.read(read_record, session.head.id)
+        if record and not self._asked_policy:
+            return session, record, policy_from_text(record.policy_text)
+        return session, record, policy_for(self.services, self.caller, "", self._asked_policy)
 
-    async def conversation(self) -> tuple[Session, History, Assessor]:
-        """The session, its stored conversation, and a judge of what was said there."""
-        session, policy = await self.sessions.read(self.scope), self.policy
+    async def conversation(self) -> Conversation:
+        session, record, policy = await self.latest()
         history, _ = await self.sessions.transcript(session, policy.budget.encoding)
-        ledger = await compute(len(history) > 50, ledger_of, history, len(history), policy)
-        return session, history, Assessor(ledger, policy, history.turn, set())
+        marks = record.state.marks if record else ()
+        ledger = await compute(len(history) > 50, ledger_of, history, len(history), policy, marks)
+        return Conversation(session, history, Assessor(ledger, policy, history.turn, set(), marks, time.time()))
+
+    async def change(self, edit: Callable[[Session], Document]) -> Session:
+        def unless_erased(session: Session) -> Document:
+            if session.version < self._version_read:  # what was read from it must not be stored again
+                raise ApiError(409, "session_erased", "The session was erased while this request ran.")
+            return edit(session)
+
+        return await self.sessions.change(self.scope, unless_erased)
 
 
 async def read_object(request: web.Request) -> dict[str, Any]:

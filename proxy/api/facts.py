@@ -1,7 +1,9 @@
 """A session's facts: those that the application set, and those that ctxfold took from the conversation."""
 
+import asyncio
 import secrets
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -9,19 +11,25 @@ from aiohttp import web
 from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import replace
 
+from policies.history import History
+from policies.memory.discards import discard_of, widened_in
 from policies.memory.items import Item
 from policies.memory.lifecycle import Assessor
-from policies.memory.profile import discard_of
 from policies.schema import Settings
+from policies.state import Discard
 from policies.wire.values import BadRequest
 from proxy.api.common import SESSION, SessionRequest, answer, iso, read_as
 from proxy.context.sessions import live_facts
 from proxy.errors import ApiError
+from proxy.offload import compute
 from storage.erasure import erase_fact
 from storage.sessions import Document, Fact, Session
 
 MAX_FACTS = 200
+MAX_FACT_BYTES = 16 << 10  # of them all: no fold ever cuts them
 MAX_DISCARDS = 500
+_LISTED_IMPORTANCE = 50
+_LAST_EXPIRY = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 routes = web.RouteTableDef()
 
@@ -33,18 +41,19 @@ class FactBody(Settings, frozen=True):
     expires_at: datetime | UnsetType | None = UNSET
 
     def applied_to(self, fact: Fact) -> Fact:
-        expiry = self.expires_at
-        if isinstance(expiry, datetime):
-            fact = replace(fact, expires_at=(expiry if expiry.tzinfo else expiry.replace(tzinfo=UTC)).timestamp())
-        elif expiry is None:
-            fact = replace(fact, expires_at=None)
         text, key = self.text or fact.text, self.key or fact.key
-        rewords = (text, key) != (fact.text, fact.key)
-        if fact.immutable and (rewords or self.immutable is False):
+        if fact.immutable and ((text, key) != (fact.text, fact.key) or self.immutable is False):
             raise ApiError(409, "fact_immutable", f"Fact {fact.id} is immutable. Discard it, then add the new one.")
-        return replace(
-            fact, text=text, key=key, immutable=fact.immutable or bool(self.immutable), revision=fact.revision + rewords
-        )
+        return Fact(fact.id, text, key, fact.immutable or bool(self.immutable), self._expiry(fact.expires_at))
+
+    def _expiry(self, current: float | None) -> float | None:
+        moment = self.expires_at
+        if not isinstance(moment, datetime):
+            return current if moment is UNSET else None
+        timestamp = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        if not 0 <= timestamp <= _LAST_EXPIRY:
+            raise BadRequest("'expires_at' must lie between the years 1970 and 9999.")
+        return timestamp
 
 
 @routes.get(f"{SESSION}/facts")
@@ -52,7 +61,7 @@ async def list_facts(request: web.Request) -> web.Response:
     session, _, assessor = await SessionRequest(request).conversation()
     own = live_facts(session.document, time.time())
     taken = {fact.id for fact in own} | {discard.id for discard in session.document.discards}
-    inferred = [shown_item(item, assessor) for item in inferred_items(assessor).values() if item.id not in taken]
+    inferred = [_shown_item(item, assessor) for item in _inferred_items(assessor).values() if item.id not in taken]
     return answer({"data": [*map(_shown, own), *inferred]})
 
 
@@ -60,59 +69,56 @@ async def list_facts(request: web.Request) -> web.Response:
 async def add_fact(request: web.Request) -> web.Response:
     """A fact with a key replaces the earlier one with that key."""
     api, body = SessionRequest(request), await read_as(request, FactBody)
-    if not body.text:
+    if not (body.text and body.text.strip()):
         raise BadRequest("A new fact needs 'text'.")
     fresh = Fact(secrets.token_hex(8), body.text)
 
     def edit(session: Session) -> Document:
-        facts = live_facts(session.document, time.time())
-        return _with(
-            session.document, body.applied_to(next((f for f in facts if body.key and f.key == body.key), fresh))
-        )
+        same_key = (fact for fact in live_facts(session.document, time.time()) if body.key and fact.key == body.key)
+        return _with(session.document, body.applied_to(next(same_key, fresh)))
 
-    return answer(_shown((await api.sessions.change(api.scope, edit)).document.facts[-1]), 201)
+    return answer(_shown((await api.change(edit)).document.facts[-1]), 201)
 
 
 @routes.patch(SESSION + "/facts/{fact}")
 async def change_fact(request: web.Request) -> web.Response:
     """Corrects or pins. A fact from the conversation becomes the application's own."""
     api, body, fact_id = SessionRequest(request), await read_as(request, FactBody), request.match_info["fact"]
-    session, _, assessor = await api.conversation()
-    item = inferred_items(assessor).get(fact_id)
-    corrected = item if item and body.text and body.text != item.said.text else None
+    _, history, assessor = await api.conversation()
+    item = _inferred_items(assessor).get(fact_id)
+    discard = discard_of(item, body.text) if item and body.text and body.text != item.said.text else None
 
     def edit(session: Session) -> Document:
-        document = _without(session.document, corrected, body.text or "") if corrected else session.document
-        return _with(document, body.applied_to(_find(session.document, fact_id, item)))
+        return _with(session.document, body.applied_to(_find(session.document, fact_id, item)))
 
-    session = await api.sessions.change(api.scope, edit)
-    await _erase_from_profile(api, session, corrected, body.text or "")
-    return answer(_shown(session.document.facts[-1]))
+    return answer(_shown((await _change_and_discard(api, edit, discard, history)).document.facts[-1]))
 
 
 @routes.delete(SESSION + "/facts/{fact}")
 async def discard_fact(request: web.Request) -> web.Response:
     api, fact_id = SessionRequest(request), request.match_info["fact"]
-    item = inferred_items((await api.conversation())[2]).get(fact_id)
+    _, history, assessor = await api.conversation()
+    item = _inferred_items(assessor).get(fact_id)
+
+    def others(facts: tuple[Fact, ...]) -> tuple[Fact, ...]:
+        return tuple(fact for fact in facts if fact.id != fact_id)
 
     def edit(session: Session) -> Document:
-        _find(session.document, fact_id, item)
-        document = _without(session.document, item) if item else session.document
-        snapshots = tuple(replace(s, facts=tuple(f for f in s.facts if f.id != fact_id)) for s in document.snapshots)
-        return replace(
-            document, facts=tuple(fact for fact in document.facts if fact.id != fact_id), snapshots=snapshots
-        )
+        document = session.document
+        _find(document, fact_id, item)
+        snapshots = tuple(replace(snapshot, facts=others(snapshot.facts)) for snapshot in document.snapshots)
+        return replace(document, facts=others(document.facts), snapshots=snapshots)
 
-    await _erase_from_profile(api, await api.sessions.change(api.scope, edit), item)
+    await _change_and_discard(api, edit, discard_of(item) if item else None, history)
     return answer({"id": fact_id, "deleted": True})
 
 
-def inferred_items(assessor: Assessor) -> dict[str, Item]:
+def _inferred_items(assessor: Assessor) -> dict[str, Item]:
     items = assessor.ledger.items
-    return {item.id: item for item in items if item.said.kind != "goal" and item.importance >= 50}
+    return {item.id: item for item in items if item.said.kind != "goal" and item.importance >= _LISTED_IMPORTANCE}
 
 
-def shown_item(item: Item, assessor: Assessor) -> dict[str, Any]:
+def _shown_item(item: Item, assessor: Assessor) -> dict[str, Any]:
     return {
         "id": item.id,
         "text": item.said.text,
@@ -141,19 +147,28 @@ def _find(document: Document, fact_id: str, item: Item | None) -> Fact:
 
 
 def _with(document: Document, fact: Fact) -> Document:
-    others = [other for other in live_facts(document, time.time()) if other.id != fact.id]
-    if len(others) >= MAX_FACTS:
-        raise ApiError(413, "too_many_facts", f"A session holds at most {MAX_FACTS} facts.")
-    return replace(document, facts=(*others, fact))
+    facts = (*(other for other in live_facts(document, time.time()) if other.id != fact.id), fact)
+    if len(facts) > MAX_FACTS or sum(len(f"{f.key or ''}{f.text}".encode()) for f in facts) > MAX_FACT_BYTES:
+        message = f"A session holds at most {MAX_FACTS} facts, of {MAX_FACT_BYTES} bytes together."
+        raise ApiError(413, "too_many_facts", message)
+    return replace(document, facts=facts)
 
 
-def _without(document: Document, item: Item, replacement: str = "") -> Document:
-    others = [discard for discard in document.discards if discard.id != item.id]
-    if len(others) >= MAX_DISCARDS:
-        raise ApiError(413, "too_many_facts", f"At most {MAX_DISCARDS} facts of one conversation can be discarded.")
-    return replace(document, discards=(*others, discard_of(item, replacement)))
+async def _change_and_discard(
+    api: SessionRequest, edit: Callable[[Session], Document], discard: Discard | None, history: History
+) -> Session:
+    """Applies `edit`, and takes `discard` out of the conversation and of its user's profile."""
+    if discard is None:
+        return await api.change(edit)
+    with_repetitions = await compute(len(history) > 50, widened_in, discard, history.messages)
 
+    def both(session: Session) -> Document:
+        others = [other for other in session.document.discards if other.id != discard.id]
+        if len(others) >= MAX_DISCARDS:
+            raise ApiError(413, "too_many_facts", f"At most {MAX_DISCARDS} facts of one conversation can be discarded.")
+        return replace(edit(session), discards=(*others, with_repetitions))
 
-async def _erase_from_profile(api: SessionRequest, session: Session, item: Item | None, replacement: str = "") -> None:
-    if item and session.user:
-        await erase_fact(api.services.database, api.scope._replace(user=session.user), discard_of(item, replacement))
+    session = await api.change(both)
+    if session.user:
+        await asyncio.shield(erase_fact(api.services.database, api.scope._replace(user=session.user), discard))
+    return session

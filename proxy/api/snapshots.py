@@ -49,7 +49,7 @@ async def take_snapshot(request: web.Request) -> web.Response:
         )
         return replace(document, snapshots=(*document.snapshots, taken))
 
-    return answer(_shown((await api.sessions.change(api.scope, edit)).document.snapshots[-1]), 201)
+    return answer(_shown((await api.change(edit)).document.snapshots[-1]), 201)
 
 
 @routes.delete(SESSION + "/snapshots/{snapshot}")
@@ -60,7 +60,7 @@ async def delete_snapshot(request: web.Request) -> web.Response:
         doomed = _find(request, list(session.document.snapshots))
         return replace(session.document, snapshots=tuple(s for s in session.document.snapshots if s is not doomed))
 
-    await api.sessions.change(api.scope, edit)
+    await api.change(edit)
     return answer({"id": request.match_info["snapshot"], "deleted": True})
 
 
@@ -75,12 +75,14 @@ async def restore_snapshot(request: web.Request) -> web.Response:
         document, source = session.document, f"snapshot:{snapshot.id}:{session.turn}"
         if snapshot.at is not None:
             document = with_state(document, snapshot.business and replace(snapshot.business, turn=session.turn))
-            pinned = {fact.id: fact for fact in document.facts if fact.immutable}
-            document = replace(document, facts=tuple(({fact.id: fact for fact in snapshot.facts} | pinned).values()))
+            pinned = [fact for fact in document.facts if fact.immutable]
+            names = {name for fact in pinned for name in (fact.id, fact.key) if name}
+            earlier = [fact for fact in snapshot.facts if names.isdisjoint((fact.id, fact.key))]
+            document = replace(document, facts=(*earlier, *pinned))
         lines = tuple(replace(line, source=f"{source}:{number}") for number, line in enumerate(snapshot.lines))
         return replace(document, restored=lines, restored_at_turn=session.turn)
 
-    await api.sessions.change(api.scope, edit)
+    await api.change(edit)
     return answer(_shown(snapshot))
 
 

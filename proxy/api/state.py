@@ -51,7 +51,7 @@ async def _update(
         _check_preconditions(request, session.document)
         return with_state(session.document, business_of(change(_values(session.document)), session.turn))
 
-    return _answer((await api.sessions.change(api.scope, edit)).document)
+    return _answer((await api.change(edit)).document)
 
 
 def _check_preconditions(request: web.Request, document: Document) -> None:

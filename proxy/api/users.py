@@ -1,12 +1,14 @@
 """What ctxfold holds about a user, and erasing it."""
 
+import asyncio
 import time
 from typing import Any
 
 from aiohttp import web
 
+from policies.memory.archive import Archive, Remembered
+from policies.memory.discards import discard_of
 from policies.memory.items import Item
-from policies.memory.profile import Archive, discard_of
 from proxy.api.common import answer, iso
 from proxy.errors import ApiError
 from proxy.offload import compute
@@ -29,11 +31,7 @@ async def get_user(request: web.Request) -> web.Response:
         conversations.setdefault(entry.session, []).append(
             {"role": entry.role, "text": entry.text, "at": iso(entry.at)}
         )
-    shown = [
-        {"id": item.id, "text": item.said.text, "kind": item.said.kind, "session": entry.session, "at": iso(entry.at)}
-        for item in facts
-        for entry in [archive.entries[item.message]]
-    ]
+    shown = [_shown(item, archive.entries[item.message]) for item in facts]
     listed = [{"session": session, "messages": messages} for session, messages in conversations.items()]
     return answer({"id": scope.user, "facts": shown, "conversations": listed})
 
@@ -44,7 +42,7 @@ async def erase_user(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
     caller, user = services.access.caller(request, reads_state=True), checked_id(request.match_info["user"], "user")
     target, extent = await services.database.read(erasure.measure, erasure.Target("user", user, caller.tenant))
-    await erasure.erase(services.database, target)
+    await asyncio.shield(erasure.erase(services.database, target))  # a caller that leaves does not stop it halfway
     return answer({"id": user, "deleted": True, **extent._asdict()})
 
 
@@ -55,7 +53,7 @@ async def erase_user_fact(request: web.Request) -> web.Response:
     item = next((item for item in facts if item.id == fact_id), None)
     if item is None:
         raise ApiError(404, "not_found", f"This user has no fact {fact_id[:40]!r}.")
-    await erasure.erase_fact(request.app[SERVICES].database, scope, discard_of(item))
+    await asyncio.shield(erasure.erase_fact(request.app[SERVICES].database, scope, discard_of(item)))
     return answer({"id": fact_id, "deleted": True})
 
 
@@ -66,3 +64,13 @@ async def _profile(request: web.Request) -> tuple[Scope, Archive, list[Item]]:
     policy = policy_for(services, caller, "", request.headers.get("x-ctxfold-policy"))
     archive = await services.lookup.profiles.archive(scope, policy.budget.encoding, await services.settled_epoch())
     return scope, archive, await compute(True, archive.facts, policy, time.time())
+
+
+def _shown(item: Item, entry: Remembered) -> dict[str, Any]:
+    return {
+        "id": item.id,
+        "text": item.said.text,
+        "kind": item.said.kind,
+        "session": entry.session,
+        "at": iso(entry.at),
+    }

@@ -69,6 +69,8 @@ def forget(
     from storage import erasure
     from storage.records import NotFound
 
+    if tenant == "":
+        raise typer.BadParameter("--tenant needs a name")
     cutoff = None if older_than is None else time.time() - older_than * 86400
     chosen = _target({"request": request, "session": session, "user": user, "before": cutoff}, tenant, derived)
 

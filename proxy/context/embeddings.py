@@ -62,7 +62,7 @@ class EmbeddingsClient:
             model=config.model, input=list(texts), extra_body=config.extra_body
         )
         vectors = np.array([item.embedding for item in sorted(reply.data, key=lambda item: item.index)], np.float32)
-        if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
+        if vectors.ndim != 2 or not vectors.size or len(vectors) != len(texts) or not np.isfinite(vectors).all():
             raise ValueError("the reply does not hold one vector for each text")
         return [(vector / max(float(np.linalg.norm(vector)), 1e-9)).astype(np.float16) for vector in vectors]
 

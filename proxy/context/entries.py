@@ -5,14 +5,14 @@ import secrets
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
 from policies import ENGINE_VERSION
 from policies.history import History
-from policies.memory.profile import SOURCE_PREFIX
+from policies.memory.archive import SOURCE_PREFIX
 from policies.plan import Plan, body_of
 from policies.state import Extras, State
 from policies.wire.reply import Usage
@@ -21,9 +21,9 @@ from proxy.context.call import Call
 from proxy.context.situation import Situation
 from storage.database import storable
 from storage.manifest import Body, Manifest, add_body, add_state
-from storage.pieces import NOTHING, Bundle, Chain
+from storage.pieces import Bundle, Chain
 from storage.states import LABEL_PREFIX, state_row
-from storage.writer import Entry
+from storage.writer import Entry, Row
 
 _PREVIEW_CHARS = 160
 
@@ -49,7 +49,7 @@ class Prepared:
     is_logged: bool = True
 
     @property
-    def row(self) -> dict[str, Any]:
+    def row(self) -> Row:
         return self.entry.request
 
 
@@ -62,47 +62,32 @@ def prepare(call: Call, situation: Situation, planned: Plan | None, reason: str,
     """Without a plan, the request goes out as it came, for `reason`."""
     request, history, found = call.request, situation.history, situation.found
     request_id, bundle = new_request_id(), Bundle()
-    chain = _chain(bundle, history, situation.epoch)
-    whole: list[bytes | tuple[int, int]] = [*request.system, (0, len(request.conversation))]
-    received = add_body(bundle, request.envelope, whole, hashlib.sha256(request.body).digest())
-    received_chain = None if history is situation.received else _chain(bundle, situation.received, situation.epoch)
-
-    planned_body = body_of(request, history, planned) if planned else None
-    follows_plan = planned is not None and not call.policy.shadow
-    body = planned_body if planned_body and follows_plan else _original(request)
-    sent: Body | None = None
-    if body is not request.body:
-        parts = [*request.system, *map(bytes, request.conversation)] if not follows_plan else _parts(request, planned)
-        sent = add_body(bundle, request.outgoing_envelope(), parts, hashlib.sha256(body).digest())
-    planned_sha256 = (
-        (sent or received).sha256 if planned_body in (None, body) else hashlib.sha256(planned_body or b"").digest()
-    )
-
-    state, shared, states = found.piece, NOTHING, []
-    if planned and planned.state != found.state:
-        state = add_state(bundle, planned.state)
-        states.append(state_row(situation.state_key(history.nodes[-1]), found.generation + 1, state, request_id))
-        if planned.shared and len(history) > 1:
-            shared = add_state(bundle, planned.shared)
-            states.append(state_row(situation.state_key(history.nodes[-2]), found.generation + 1, shared, request_id))
+    received = add_body(bundle, request.envelope, [*request.system, (0, len(request.conversation))], request.body)
+    followed = None if call.policy.shadow else planned
+    body, sent = _outgoing(bundle, request, history, followed)
+    planned_sha256 = (sent or received).sha256
+    if planned and not followed:
+        planned_sha256 = hashlib.sha256(body_of(request, history, planned)).digest()
+    state, shared, state_rows = _new_states(bundle, situation, planned, request_id)
     manifest = Manifest(
-        request_id,
-        ENGINE_VERSION,
-        planned.reason if planned else reason,
-        chain,
-        received,
-        received_chain,
-        sent,
-        planned_sha256,
-        bundle.add(call.policy.text),
-        bundle.add(msgpack.encode(replace(situation.extras, now=0))),  # the row has the time; the rest rarely changes
-        found.piece,
-        state,
-        (shared,) if shared != NOTHING else (),
-        _quotes(situation.extras, found.state) if call.scope.user else (),
+        id=request_id,
+        engine=ENGINE_VERSION,
+        reason=planned.reason if planned else reason,
+        history=_chain(bundle, history, situation.epoch),
+        received=received,
+        received_chain=None if history is situation.received else _chain(bundle, situation.received, situation.epoch),
+        sent=sent,
+        planned_sha256=planned_sha256,
+        policy=bundle.add(call.policy.text),
+        # The row has the time. The rest rarely changes, so requests share the piece.
+        extras=bundle.add(msgpack.encode(replace(situation.extras, now=0))),
+        previous=found.piece,
+        state=state,
+        also=shared,
+        quotes=_quotes(situation.extras, found.state) if call.scope.user else (),
     )
     row = _row(call, situation, planned, request_id, attempt) | {"manifest": manifest.add_to(bundle)}
-    return Prepared(call, situation, planned, body, Entry(situation.epoch, row, bundle, states), manifest)
+    return Prepared(call, situation, planned, body, Entry(situation.epoch, row, bundle, state_rows), manifest)
 
 
 def outcome(
@@ -128,15 +113,36 @@ def outcome(
     return Entry(entry.epoch, columns | usage._asdict(), bundle)
 
 
-def _original(request: ChatRequest) -> bytes:
+def _outgoing(
+    bundle: Bundle, request: ChatRequest, history: History, planned: Plan | None
+) -> tuple[bytes, Body | None]:
+    """The body to send, and how to rebuild it unless it is the one that was received."""
+    if planned:
+        body = body_of(request, history, planned)
+        if body is request.body:
+            return body, None
+        parts = [*request.system, *(rewritten or (at, at + 1) for at, rewritten in planned.parts)]
+        return body, add_body(bundle, request.outgoing_envelope(), parts, body)
     if OWN_FIELD not in request.fields:
-        return request.body
-    return request.outgoing_envelope().around([*request.system, *request.conversation])
+        return request.body, None
+    envelope, messages = request.outgoing_envelope(), [*request.system, *map(bytes, request.conversation)]
+    body = envelope.around(messages)
+    return body, add_body(bundle, envelope, messages, body)
 
 
-def _parts(request: ChatRequest, planned: Plan | None) -> list[bytes | tuple[int, int]]:
-    assert planned
-    return [*request.system, *(rewritten or (at, at + 1) for at, rewritten in planned.parts)]
+def _new_states(
+    bundle: Bundle, situation: Situation, planned: Plan | None, request_id: str
+) -> tuple[bytes, tuple[bytes, ...], list[Row]]:
+    """The pieces of the plan's state and of its shared fold, and the rows that put them under their nodes."""
+    found, nodes = situation.found, situation.history.nodes
+    if planned is None or planned.state == found.state:
+        return found.piece, (), []
+    pieces = [add_state(bundle, state) for state in (planned.state, planned.shared) if state]
+    rows = [
+        state_row(situation.state_key(node), found.generation + 1, piece, request_id)
+        for piece, node in zip(pieces, reversed(nodes), strict=False)  # the newest message, then its parent
+    ]
+    return pieces[0], tuple(pieces[1:]), rows
 
 
 def _chain(bundle: Bundle, history: History, epoch: int) -> Chain:
@@ -151,23 +157,8 @@ def _quotes(extras: Extras, previous: State) -> tuple[bytes, ...]:
     return tuple(bytes.fromhex(s.removeprefix(SOURCE_PREFIX)) for s in sorted(sources) if s.startswith(SOURCE_PREFIX))
 
 
-def _row(call: Call, situation: Situation, planned: Plan | None, request_id: str, attempt: int) -> dict[str, Any]:
-    history, fixed = situation.history, call.request.fixed_tokens(situation.history.encoding)
-    tokens_in = fixed + history.tokens()
-    action = (
-        ("bypassed" if call.bypass else "failed")
-        if planned is None
-        else "shadowed"
-        if call.policy.shadow
-        else planned.action
-    )
-    tokens_sent = planned.tokens_sent if planned and not call.policy.shadow else fixed + situation.received.tokens()
-    new = history.tokens(situation.found.logged) if situation.found.logged else tokens_in
-    note = (
-        sum(n.tokens for n in planned.state.notes if n not in situation.found.state.notes)
-        if action == "appended" and planned
-        else 0
-    )
+def _row(call: Call, situation: Situation, planned: Plan | None, request_id: str, attempt: int) -> Row:
+    history = situation.history
     return {
         "id": request_id,
         "at": situation.extras.now,
@@ -177,17 +168,40 @@ def _row(call: Call, situation: Situation, planned: Plan | None, request_id: str
         "user": call.scope.user,
         "model": storable(call.model),
         "policy": call.policy.name,
-        "action": action,
+        "action": _action(call, planned),
         "attempt": attempt,
         "turn": history.turn,
-        "tokens_in": tokens_in,
-        "tokens_sent": tokens_sent,
-        "tokens_fixed": fixed,
-        "reused_in": tokens_in - new,
-        "reused_sent": 0 if action == "folded" else max(0, tokens_sent - new - note),
+        **_token_columns(call, situation, None if call.policy.shadow else planned),
         "budget": planned.budget if planned else None,
         "window": situation.extras.window,
         "plan_ms": call.elapsed_ms(),
         "preview": storable(history.messages[-1].text[:_PREVIEW_CHARS]) if history.messages else "",
         "leaf": situation.leaf_key(history.nodes[-1] if history.nodes else history.root),
+    }
+
+
+def _action(call: Call, planned: Plan | None) -> str:
+    if planned is None:
+        return "bypassed" if call.bypass else "failed"
+    return "shadowed" if call.policy.shadow else planned.action
+
+
+def _token_columns(call: Call, situation: Situation, followed: Plan | None) -> dict[str, int]:
+    """`reused_*` is the start that the conversation's previous request had too: what a cache could serve."""
+    history, found = situation.history, situation.found
+    fixed = call.request.fixed_tokens(history.encoding)
+    tokens_in = fixed + history.tokens()
+    tokens_sent = followed.tokens_sent if followed else fixed + situation.received.tokens()
+    new = history.tokens(found.logged) if found.logged else tokens_in
+    reused_sent = tokens_sent - new
+    if followed and followed.action == "folded":
+        reused_sent = 0
+    elif followed:
+        reused_sent -= sum(note.tokens for note in followed.state.notes[-1:] if note not in found.state.notes[-1:])
+    return {
+        "tokens_in": tokens_in,
+        "tokens_sent": tokens_sent,
+        "tokens_fixed": fixed,
+        "reused_in": tokens_in - new,
+        "reused_sent": max(0, reused_sent),
     }

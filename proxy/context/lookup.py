@@ -15,8 +15,8 @@ from proxy.context.situation import Position, Situation
 from proxy.context.windows import Windows
 from proxy.lru import Lru
 from storage.database import Database
-from storage.sessions import Document, Session
-from storage.states import Found, Scope, find
+from storage.sessions import Document
+from storage.states import Found, find
 
 # A prompt this small fits any window worth asking the upstream about.
 _ALWAYS_FITS = 300
@@ -42,8 +42,7 @@ class Lookup:
             scene=call.scene,
             business=None if call.inline_state is None else business_of(call.inline_state, None),
         )
-        keys = call.scope.keyer(policy.fingerprint), call.scope.keyer(b"leaf")
-        return Situation(epoch, "chat", call.scope, history, history, Found(), extras, *keys)
+        return Situation.of(call.scope, policy, history, extras, epoch)
 
     async def situation(self, call: Call, epoch: int, *, fresh: bool) -> Situation:
         """`fresh` reads the database even where this process believes that it knows the state."""
@@ -54,15 +53,7 @@ class Lookup:
             await self._join_session(call, situation)
         await self._find_state(situation, fresh)
         if situation.scope.user and call.policy.profile.enabled and call.is_managed:
-            situation.extras = await self.profiles.added_to(
-                situation.extras,
-                situation.scope,
-                call.request,
-                situation.history,
-                situation.found.state,
-                call.policy,
-                epoch,
-            )
+            situation.extras = await self.profiles.extras_for(situation, call.request, call.policy)
         return situation
 
     async def _join_session(self, call: Call, situation: Situation) -> None:
@@ -72,33 +63,41 @@ class Lookup:
             situation.session = await self.sessions.change(scope, lambda session: session.document)
             stored, sent_history = await self.sessions.transcript(situation.session, received.encoding)
         if call.bypass or is_side_request(call.request.instructions(received.encoding), received, stored):
-            situation.kind, situation.scope, situation.session = "side", Scope(scope.tenant, None, None), None
-            situation.state_key = scope.keyer(b"side" + call.policy.fingerprint)
-            situation.leaf_key = scope.keyer(b"side")
-            return
-        if situation.session is None or not call.is_managed:
-            return
-        history = situation.history = aligned(stored, received, sent_history=sent_history)
-        inline, document = situation.extras.business, situation.session.document
-        if inline and with_state(document, inline) is not document:
+            situation.set_aside()
+        elif situation.session and call.is_managed:
+            situation.history = aligned(stored, received, sent_history=sent_history)
+            document = await self._with_inline_state(situation, situation.session.document)
+            situation.extras = with_session(situation.extras, document, situation.history.turn)
 
-            def set_inline(session: Session) -> Document:
-                return with_state(session.document, replace(inline, turn=max(0, history.turn - 1)))
-
-            document = (await self.sessions.change(scope, set_inline)).document
-        situation.extras = with_session(situation.extras, document, history.turn)
+    async def _with_inline_state(self, situation: Situation, document: Document) -> Document:
+        inline, history = situation.extras.business, situation.history
+        if inline is None or with_state(document, inline) is document:
+            return document
+        # The application set it before it saw the user's new message, but after the one that opened a tool loop.
+        dated = replace(inline, turn=history.turn - (history.messages[-1].role == "user"))
+        return (await self.sessions.change(situation.scope, lambda now: with_state(now.document, dated))).document
 
     async def _find_state(self, situation: Situation, fresh: bool) -> None:
-        history = situation.history
-        position = history.recall_derived(situation.state_key, len(history), Position(0, situation.epoch, Found()))
+        history, nowhere = situation.history, Position(0, situation.epoch, situation.state_key, Found())
+        position = history.recall_derived(Position, len(history), nowhere)
+        if position.state_key != situation.state_key:
+            position = nowhere
         if position.epoch == situation.epoch and not fresh and _follows_on(history, position.end):
             situation.found, situation.summarised = position.found, position.summarised
         else:
             situation.found = await self._database.read(find, history.nodes, situation.state_key, situation.leaf_key)
-        if 0 < position.end < len(history):
-            position.next_node = position.next_node or history.nodes[-1]
-            if position.next_node not in history.nodes[position.end :] and situation.found.logged == position.end:
-                situation.found = situation.found._replace(label=None)
+        # An opening that another process has logged is more likely a new chat than a retry.
+        opens_alike = len(history) == 1 and not position.end
+        if situation.found.label and (opens_alike or _has_diverged(history, position, situation.found)):
+            situation.found = situation.found._replace(label=None)
+
+
+def _has_diverged(history: History, position: Position, found: Found) -> bool:
+    """The first request that goes on from `position` claims its label, even before that request is logged."""
+    if not 0 < position.end == found.logged < len(history):
+        return False
+    position.next_node = position.next_node or history.nodes[-1]
+    return position.next_node not in history.nodes[position.end :]
 
 
 def _follows_on(history: History, end: int) -> bool:

@@ -9,6 +9,8 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from policies.history import History, empty_history
+from policies.memory.discards import discarding
+from policies.memory.items import statement_id
 from policies.state import Business, Extras, Line
 from policies.wire.reply import message_of, read_object
 from policies.wire.values import BadRequest, dump
@@ -60,10 +62,8 @@ class Sessions:
         cached: tuple[History, bool] | None = self._cache.get(("transcript", head.id, encoding))
         raws, sent_history, reply = await self._database.read(_stored, head, with_messages=cached is None)
         if cached is None:
-            cached = (
-                await compute(len(raws) > 50, empty_history(session.tenant, encoding).reading, 0, raws),
-                sent_history,
-            )
+            empty = empty_history(session.tenant, encoding)
+            cached = await compute(len(raws) > 50, empty.reading, 0, raws), sent_history
         history, sent_history = cached
         return (history.reading(len(history), [reply]) if reply else history), sent_history
 
@@ -97,20 +97,18 @@ def live_facts(document: Document, now: float) -> list[Fact]:
 
 
 def with_session(extras: Extras, document: Document, turn: int) -> Extras:
-    facts = tuple(
-        Line(
-            "state",
-            f"{fact.key}: {fact.text}" if fact.key else fact.text,
-            "application",
-            state="active",
-            score=100,
-            reason="pinned by the application" if fact.immutable else "set by the application",
-            source=f"fact:{fact.id}:{fact.revision}",
-        )
-        for fact in live_facts(document, extras.now)
-    )
     restored = document.restored if turn <= document.restored_at_turn + 1 else ()
-    return replace(extras, business=document.business, facts=facts, discards=document.discards, restored=restored)
+    facts = tuple(map(_fact_line, live_facts(document, extras.now)))
+    extras = replace(extras, business=document.business, facts=facts, restored=restored)
+    return discarding(extras, document.discards)
+
+
+def _fact_line(fact: Fact) -> Line:
+    """Its source follows its wording, so that a prompt which holds another wording is folded anew."""
+    text = f"{fact.key}: {fact.text}" if fact.key else fact.text
+    reason = "pinned by the application" if fact.immutable else "set by the application"
+    source = f"fact:{fact.id}:{statement_id(text)}"
+    return Line("state", text, "application", state="active", score=100, reason=reason, source=source)
 
 
 def _stored(connection: sa.Connection, head: Head, *, with_messages: bool) -> tuple[list[bytes], bool, bytes | None]:

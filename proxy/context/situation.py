@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from policies.history import History
+from policies.policy import Policy
 from policies.state import Extras
 from storage.sessions import Session
 from storage.states import Found, Keyer, Scope
@@ -15,6 +16,7 @@ class Position:
 
     end: int
     epoch: int
+    state_key: Keyer
     found: Found
     summarised: bool = False  # since the last fold
     next_node: bytes | None = None  # of the first request that went on from here, which keeps the label
@@ -33,3 +35,16 @@ class Situation:
     leaf_key: Keyer
     session: Session | None = None
     summarised: bool = False
+
+    @classmethod
+    def of(cls, scope: Scope, policy: Policy, history: History, extras: Extras, epoch: int) -> "Situation":
+        """Before anything stored is looked up."""
+        # Without a session id, two people who open alike are told apart only by the state that they send inline.
+        inline = extras.business.text.encode() if extras.business and not scope.session else b""
+        keys = scope.keyer(policy.fingerprint + inline), scope.keyer(b"leaf")
+        return cls(epoch, "chat", scope, history, history, Found(), extras, *keys)
+
+    def set_aside(self) -> None:
+        """A side request shares nothing with the conversation whose ids it carries."""
+        self.state_key, self.leaf_key = self.state_key.within(b"side"), self.leaf_key.within(b"side")
+        self.kind, self.scope, self.session = "side", Scope(self.scope.tenant, None, None), None

@@ -1,19 +1,19 @@
 """The optional summariser model. It works in the background, ahead of the fold that adopts its summary."""
 
 import asyncio
-import hashlib
 import time
-from typing import Any
+from bisect import bisect_left
+from typing import NamedTuple
 
 import structlog
 from msgspec import msgpack
 
 from policies import ENGINE_VERSION
-from policies.cuts import cuts
-from policies.memory.ledger import ledger_of
-from policies.memory.summaries import Job, Rejected, checked_summary, summary_prompt, usable
-from policies.state import ModelSummary
+from policies.history import History
+from policies.memory.summaries import Job, Rejected, checked_summary, next_job, summary_prompt, usable
+from policies.state import ModelSummary, State
 from policies.tokens import counter
+from policies.wire.message import MESSAGE_TOKENS
 from policies.wire.reply import read_object, usage_of
 from policies.wire.request import read_request
 from policies.wire.values import dump, printable
@@ -21,12 +21,13 @@ from proxy.config import settings
 from proxy.context.endpoints import failure_of, sdk_client
 from proxy.context.entries import Prepared, new_request_id, outcome
 from proxy.context.situation import Situation
+from proxy.logs import where
 from proxy.metrics import Metrics
 from proxy.offload import compute
 from storage.database import Conflict, Database, StorageError
 from storage.manifest import Manifest, add_body
 from storage.pieces import NOTHING, Bundle, Chain, Piece, hash_of
-from storage.states import Keyer, pieces_on, state_row, summaries_on
+from storage.states import pieces_on, state_row, summaries_on
 from storage.writer import Entry, Writer
 
 _DUE_AT = 0.65  # of working memory
@@ -34,6 +35,13 @@ _CONCURRENT = 4
 _MOST_WAITING = 200
 
 log = structlog.get_logger()
+
+
+class _Answer(NamedTuple):
+    status: int
+    error: str | None
+    reply: bytes | None = None
+    summary: ModelSummary | None = None
 
 
 class SummaryClient:
@@ -72,20 +80,18 @@ class Summariser:
 
     async def stored(self, situation: Situation) -> tuple[ModelSummary, ...]:
         history = situation.history
-        found = await self._database.read(summaries_on, history.nodes, _key(situation, b"summary"))
+        found = await self._database.read(summaries_on, history.nodes, situation.state_key.within(b"summary"))
         return tuple(usable(found, len(history)))
 
     def start_if_due(self, prepared: Prepared) -> bool:
-        row, policy = prepared.row, prepared.call.policy
-        if prepared.plan is None or row["kind"] != "chat" or "summarise" not in policy.strategies or policy.shadow:
+        row, policy, planned = prepared.row, prepared.call.policy, prepared.plan
+        if planned is None or row["kind"] != "chat" or "summarise" not in policy.strategies or policy.shadow:
             return False
-        used, room = (
-            row["tokens_sent"] - row["tokens_fixed"],
-            max(row["budget"] - row["tokens_fixed"], row["budget"] / 4),
-        )
-        if used < _DUE_AT * policy.fold.trigger * room or len(self._tasks) >= _MOST_WAITING:
+        working_memory = max(planned.budget - row["tokens_fixed"], planned.budget / 4)
+        due = _DUE_AT * policy.fold.trigger * working_memory
+        if planned.tokens_sent - row["tokens_fixed"] < due or len(self._tasks) >= _MOST_WAITING:
             return False
-        task = asyncio.create_task(self._summarise(prepared))
+        task = asyncio.create_task(self._summarise(prepared, planned.state, due))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return True
@@ -96,80 +102,89 @@ class Summariser:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._client.close()
 
-    async def _summarise(self, prepared: Prepared) -> None:
+    async def _summarise(self, prepared: Prepared, state: State, due: float) -> None:
         try:
             async with self._slots:
-                if job := await self._job(prepared):
-                    await self._run(prepared, job)
+                if job := await self._job(prepared, state):
+                    await self._run(prepared, job, _message_reaching(due, prepared.situation.history, state))
         except Conflict:
             pass  # another process has taken it on, or an erasure has made it moot
-        except StorageError as error:
-            log.error("summary_skipped", cause=str(error))
+        except Exception as error:  # nobody waits for this task, so its failure would go unseen
+            log.error("summary_skipped", cause=str(error) if isinstance(error, StorageError) else where(error))
 
-    async def _job(self, prepared: Prepared) -> Job | None:
-        situation, fold = prepared.situation, prepared.plan and prepared.plan.state.fold
-        history = situation.history
-        since_fold = history.nodes[fold.seen if fold else 0 :]
-        if await self._database.read(pieces_on, since_fold, _key(situation, b"claim")):
+    async def _job(self, prepared: Prepared, state: State) -> Job | None:
+        situation = prepared.situation
+        since_fold = situation.history.nodes[state.fold.seen if state.fold else 0 :]
+        if await self._database.read(pieces_on, since_fold, situation.state_key.within(b"claim")):
             return None
-        earlier, end = await self.stored(situation), next((cut.kept for cut in cuts(history)), 0)
-        start = earlier[-1].end if earlier else 0
-        if start >= end:
-            return None
-        rolls_up = len(earlier) >= prepared.call.policy.summary.levels
-        return Job(earlier[0].start, end, earlier) if rolls_up else Job(start, end)
+        earlier, most_tokens = await self.stored(situation), self._client.config.max_source_tokens
+        return next_job(situation.history, earlier, prepared.call.policy.summary.levels, most_tokens)
 
-    async def _run(self, prepared: Prepared, job: Job) -> None:
-        situation, policy = prepared.situation, prepared.call.policy
-        history, source_tokens = situation.history, self._client.config.max_source_tokens
-        messages = await compute(True, summary_prompt, history, job, policy.summary.tokens, source_tokens)
-        body = self._client.body(messages, policy.summary.tokens)
-        entry = self._entry(prepared, job, body, sum(4 + counter(history.encoding)(m["content"]) for m in messages))
+    async def _run(self, prepared: Prepared, job: Job, due_at: int) -> None:
+        situation = prepared.situation
+        nodes, keyer = situation.history.nodes, situation.state_key
+        body, entry = await compute(True, self._request, prepared, job)
+        # Replicas that race from different turns still claim the same message, and only the first insert succeeds.
+        entry.states.append(state_row(keyer.within(b"claim")(nodes[due_at]), 0, NOTHING, entry.request["id"]))
         await self._writer.commit(entry)
 
-        started, status, error, reply, summary = time.perf_counter(), 200, None, None, b""
+        started, answer = time.perf_counter(), await self._ask(body, prepared, job)
+        times_ms, usage = (None, (time.perf_counter() - started) * 1000), usage_of(read_object(answer.reply or b""))
+        kept = [msgpack.encode(answer.summary)] if answer.summary else []
+        ended = outcome(entry, answer.status, answer.error, answer.reply, usage, times_ms, kept)
+        key = keyer.within(b"summary")(nodes[job.end - 1])
+        ended.states += [state_row(key, 0, hash_of(Piece(b"", piece)), entry.request["id"]) for piece in kept]
+        self._writer.finish_soon(lambda: ended)
+        self._metrics.observe(entry.request | ended.request)
+        names = {name: entry.request[name] for name in ("id", "session")}
+        log.info("summary", **names, status=answer.status, accepted=bool(kept))
+
+    async def _ask(self, body: bytes, prepared: Prepared, job: Job) -> _Answer:
         try:
             reply = await self._client.send(body)
         except Exception as failure:  # the SDK's errors, and whatever else a broken server provokes
-            status, error = failure_of(failure)
-        else:
+            return _Answer(*failure_of(failure))
+        text, complete = answer_in(reply)
+        history, policy = prepared.situation.history, prepared.call.policy
+        try:
+            return _Answer(200, None, reply, await compute(True, checked_summary, text, complete, history, job, policy))
+        except Rejected as rejection:
+            return _Answer(200, f"rejected: {rejection}", reply)
 
-            def check(answer: str, complete: bool) -> bytes:
-                return msgpack.encode(
-                    checked_summary(answer, complete, history, job, ledger_of(history, len(history), policy))
-                )
-
-            try:
-                summary = await compute(True, check, *answer_in(reply))
-            except Rejected as rejection:
-                error = f"rejected: {rejection}"
-        usage, total_ms = usage_of(read_object(reply or b"")), (time.perf_counter() - started) * 1000
-        ended = outcome(entry, status, error, reply, usage, (None, total_ms), [summary] if summary else [])
-        if summary:
-            key = _key(situation, b"summary")(history.nodes[job.end - 1])
-            ended.states.append(state_row(key, 0, hash_of(Piece(b"", summary)), entry.request["id"]))
-        self._writer.finish_soon(lambda: ended)
-        self._metrics.observe(entry.request | ended.request)
-        log.info(
-            "summary", id=entry.request["id"], session=entry.request["session"], status=status, accepted=bool(summary)
-        )
-
-    def _entry(self, prepared: Prepared, job: Job, body: bytes, tokens: int) -> Entry:
-        situation, request, request_id, bundle = prepared.situation, read_request(body), new_request_id(), Bundle()
-        turns = situation.history.turns
-        reason = f"summary of turns {max(1, turns[job.start])}-{turns[job.end - 1]}"
-        sha256 = hashlib.sha256(body).digest()
-        sent = add_body(bundle, request.envelope, [*request.system, *map(bytes, request.conversation)], sha256)
+    def _request(self, prepared: Prepared, job: Job) -> tuple[bytes, Entry]:
+        """The body to send, and its record. That takes its tenant, session and user from the chat request's."""
+        situation, policy, config = prepared.situation, prepared.call.policy, self._client.config
+        history, wanted = situation.history, policy.summary.tokens
+        messages = summary_prompt(history, job, wanted, config.max_source_tokens, situation.extras.discards)
+        body, request_id, bundle = self._client.body(messages, wanted), new_request_id(), Bundle()
+        request = read_request(body)
+        sent = add_body(bundle, request.envelope, [*request.system, *map(bytes, request.conversation)], body)
+        reason = f"summary of turns {max(1, history.turns[job.start])}-{history.turns[job.end - 1]}"
         manifest = Manifest(
-            request_id, ENGINE_VERSION, reason, Chain(), sent, None, None, sha256, bundle.add(prepared.call.policy.text)
+            request_id, ENGINE_VERSION, reason, Chain(), sent, None, None, sent.sha256, bundle.add(policy.text)
         )
-        own: dict[str, Any] = {"id": request_id, "at": time.time(), "kind": "summary", "action": "passed", "attempt": 1}
-        own |= {"model": self._client.config.model, "preview": reason, "manifest": manifest.add_to(bundle)}
-        own |= {"tokens_in": tokens, "tokens_sent": tokens, "budget": None, "window": None}
-        own |= dict.fromkeys(("tokens_fixed", "reused_in", "reused_sent", "plan_ms"), 0)
-        claim = state_row(_key(situation, b"claim")(situation.history.nodes[-1]), 0, NOTHING, request_id)
-        return Entry(situation.epoch, prepared.row | own, bundle, [claim])
+        tokens = sum(MESSAGE_TOKENS + counter(history.encoding)(message["content"]) for message in messages)
+        own = {
+            "id": request_id,
+            "at": time.time(),
+            "kind": "summary",
+            "model": config.model,
+            "action": "passed",
+            "attempt": 1,
+            "preview": reason,
+            "manifest": manifest.add_to(bundle),
+            **dict.fromkeys(("tokens_in", "tokens_sent"), tokens),
+            **dict.fromkeys(("tokens_fixed", "reused_in", "reused_sent", "plan_ms"), 0),
+            **dict.fromkeys(("budget", "window")),
+        }
+        return body, Entry(situation.epoch, prepared.row | own, bundle)
 
 
-def _key(situation: Situation, purpose: bytes) -> Keyer:
-    return Keyer(situation.state_key(purpose))
+def _message_reaching(due: float, history: History, state: State) -> int:
+    """The first message since the fold with which the prompt's history and notes came to `due` tokens."""
+    kept, seen = (state.fold.kept, state.fold.seen) if state.fold else (0, 0)
+
+    def size(at: int) -> int:
+        return history.tokens(kept, at + 1) + sum(block.tokens for block in state.blocks if block.message <= at)
+
+    return min(bisect_left(range(len(history)), due, lo=seen, key=size), len(history) - 1)
