@@ -1,0 +1,31 @@
+import pytest
+
+from proxy.audit.logged import Reader
+from proxy.audit.replay import check
+from storage.records import Record
+from tests.service.support import records
+
+
+@pytest.fixture
+async def serve(start):
+    """Like `start`. Afterwards, whatever the test has changed, every prompt left in the log must replay."""
+    proxies = []
+
+    async def serving(**settings):
+        proxies.append(await start(**settings))
+        return proxies[-1]
+
+    yield serving
+    reader = Reader()
+    for record in await records(proxies[0]) if proxies else ():
+        assert isinstance(record, Record), record
+        assert check(record, reader).outcome != "different", record.row
+
+
+@pytest.fixture
+def policy_file(tmp_path):
+    def write(text):
+        (path := tmp_path / "policy.yaml").write_text(text)
+        return str(path)
+
+    return write
