@@ -11,12 +11,17 @@ class Cut(NamedTuple):
 
     carrier: int
     kept: int
+    anchor: int = 0  # how many of the first messages go in front of them
+
+    def keeps(self, at: int) -> bool:
+        return at >= self.kept or at == self.carrier or at < self.anchor
 
     def tokens(self, history: History) -> int:
-        return history.tokens(self.kept) + (history.messages[self.carrier].tokens if self.carrier < self.kept else 0)
+        carrier = history.messages[self.carrier].tokens if self.carrier < self.kept else 0
+        return history.tokens(0, self.anchor) + carrier + history.tokens(self.kept)
 
     def positions(self, history: History) -> list[int]:
-        return [self.carrier] * (self.carrier < self.kept) + list(range(self.kept, len(history)))
+        return [*range(self.anchor), *[self.carrier] * (self.carrier < self.kept), *range(self.kept, len(history))]
 
 
 def cuts(history: History) -> Iterator[Cut]:

@@ -44,7 +44,7 @@ class Draft:
         if state.fold is None:
             return tokens + self.history.tokens()
         saved = sum(clip[2] for clip in state.fold.clips)
-        return tokens + Cut(state.fold.carrier, state.fold.kept).tokens(self.history) - saved
+        return tokens + state.fold.cut.tokens(self.history) - saved
 
     def block(
         self, kind: Literal["memory", "note"], lines: Sequence[Line], room: int, at: int, through: int = 0

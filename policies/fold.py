@@ -1,5 +1,7 @@
 """Making a fold: where to cut, and what the memory holds."""
 
+from itertools import islice
+
 from msgspec.structs import replace
 
 from policies.cuts import Cut, cuts
@@ -13,9 +15,8 @@ from policies.text.terms import terms
 from policies.tokens import counter
 from policies.wire.message import Rewrite, read_message
 
-# Providers cache no shorter prompt, so folding below this would raise the bill.
+# Providers cache no shorter prompt.
 CACHE_MINIMUM = 1024
-PREV = 0.5
 
 
 class MessageTooLong(Exception):
@@ -36,6 +37,7 @@ def make_fold(
     reserved = sum(count(line.text) + 20 for line in given) + FRAME_TOKENS
     earliest = max(earliest, _after_discards(draft))
     cut = keep if keep and keep.carrier >= earliest else _choose_cut(draft, earliest, reserved)
+    cut = cut._replace(anchor=_anchor(draft, cut, earliest, seen))
     clips = _clips(draft, cut, reserved if given else 0)
     room = draft.allowed - limits.fixed - cut.tokens(history) + sum(clip[2] for clip in clips)
     lines, unpinned = given, 0
@@ -45,13 +47,13 @@ def make_fold(
         quoter = draft.quoter(seen)
         asked = set(terms(query_text(history.messages[draft.deepest.carrier].text)))
         assessor = Assessor(quoter.ledger, draft.policy, history.turn, asked, draft.marks, draft.extras.now)
-        composer = Composer(quoter, assessor, *cut, limits.working_memory, (room - reserved) * 3 // 4)
+        composer = Composer(quoter, assessor, cut, limits.working_memory, (room - reserved) * 3 // 4)
         if quoter.ledger.visits:
             composer.compose(max(depth - recent, depth // 2), _carried_profile(draft, previous), draft.extras.summaries)
         lines, unpinned = given + composer.lines, composer.unpinned
     through = history.turns[cut.kept] - 1 if cut.carrier == cut.kept else 0
     memory = draft.block("memory", lines, room, cut.carrier, through)
-    return Fold(memory, cut.kept, seen, reason, discards_basis(draft), clips, unpinned)
+    return Fold(memory, cut.kept, seen, reason, discards_basis(draft), clips, unpinned, cut.anchor)
 
 
 def discards_basis(draft: Draft) -> str:
@@ -59,26 +61,40 @@ def discards_basis(draft: Draft) -> str:
 
 
 def _choose_cut(draft: Draft, earliest: int, reserved: int) -> Cut:
+    """The previous exchange stays unless it is huge, and earlier turns as far as they fit their share."""
     history, policy, limits = draft.history, draft.policy, draft.limits
     whole = draft.deepest.tokens(history)
-    free = draft.allowed - limits.fixed - whole - reserved
+    free = draft.allowed - limits.fixed - whole
+    # In a tool loop the ledgers of calls and files say more for their tokens than whole results do.
+    previous_room = min(free * (0.27 if draft.in_tool_loop else 0.5), free - reserved)
     share = min(policy.layers.recent, policy.fold.depth) * limits.working_memory
-    worth_caching = min(CACHE_MINIMUM - limits.fixed - whole, free / 2) if limits.budget > 1.5 * CACHE_MINIMUM else 0
-    chosen, exchanges = draft.deepest, 0
-    for cut in cuts(history):
-        if cut == draft.deepest:
-            continue
-        tokens = cut.tokens(history) - whole
-        turns = history.turn - history.turns[cut.kept]
-        is_previous = exchanges == 0 and tokens <= free * PREV
-        is_recent = tokens <= min(share, free / 2) and turns <= policy.fold.recent_turns
-        if cut.kept < earliest or cut.carrier < earliest <= draft.deepest.carrier:
-            break
-        if not (is_previous or is_recent or tokens <= worth_caching - share):
+    if draft.in_tool_loop and "summarise" in policy.strategies:
+        share /= 5
+    chosen, has_previous = draft.deepest, False
+    for cut in islice(cuts(history), 1, None):
+        tokens, turns = cut.tokens(history) - whole, history.turn - history.turns[cut.kept]
+        is_previous = not has_previous and tokens <= previous_room
+        is_recent = tokens <= min(share, (free - reserved) / 2) and turns <= policy.fold.recent_turns
+        if cut.kept < earliest or cut.carrier < earliest <= draft.deepest.carrier or not (is_previous or is_recent):
             break
         chosen = cut
-        exchanges += cut.carrier == cut.kept or draft.in_tool_loop
+        has_previous |= cut.carrier == cut.kept or draft.in_tool_loop
     return chosen
+
+
+def _anchor(draft: Draft, cut: Cut, earliest: int, seen: int) -> int:
+    """Caches that match whole earlier requests keep long instructions only while the first request stays a prefix.
+
+    So a short opening exchange stays in front of the memory, unless it has become misleading.
+    """
+    history, limits, opening = draft.history, draft.limits, draft.history.messages[:3]
+    if earliest or cut.carrier < 2 or draft.policy.scenes.archive or opening[1].calls:
+        return 0
+    tokens, free = history.tokens(0, 2), draft.allowed - limits.fixed - cut.tokens(history)
+    is_worth_it = limits.fixed + opening[0].tokens >= CACHE_MINIMUM and tokens <= min(limits.fixed, free) / 6
+    if not is_worth_it or [message.role for message in opening] != ["user", "assistant", "user"]:
+        return 0
+    return 0 if draft.quoter(seen).overriding(0, opening[0].text) else 2
 
 
 def _after_discards(draft: Draft) -> int:

@@ -8,10 +8,11 @@ import numpy as np
 from policies.budget import Limits
 from policies.business import shown_state
 from policies.draft import FRAME_TOKENS, Draft
+from policies.memory.excerpts import Shown, quote_passages, ranked
 from policies.memory.gate import Gate
 from policies.memory.index import MESSAGE, START, VOICE, Floats, Index, index_of
-from policies.memory.recall import Search, Shown, quote_passages, ranked
-from policies.memory.scenes import topic_terms
+from policies.memory.recall import Search
+from policies.memory.statements import statements
 from policies.policy import Policy
 from policies.state import Block, Fold, Layer, Line, State
 from policies.text.lexicon import lexicon
@@ -19,7 +20,8 @@ from policies.tokens import counter
 
 _VISIBLE_MESSAGES = 4
 _CACHE_READ, _CACHE_WRITE = 0.1, 1.25
-SPEND = 0.5
+_SAVINGS_SPENT = 1.5
+_LEAST_HUNCH_TOKENS = 300
 
 
 def recall_room(policy: Policy, limits: Limits) -> int:
@@ -46,7 +48,7 @@ class Notetaker:
         """The room without which the note is not worth having, so that a fold has to make it."""
         count = counter(self.draft.history.encoding)
         given = sum(count(line.text) + 20 for line in self.given)
-        recall = self._recall_tokens * 3 // 4 if self._is_urgent else 0
+        recall = self._recall_tokens * (3 if self._is_urgent else 2) // 4
         return given + recall + FRAME_TOKENS if given or recall else 0
 
     def note(self, room: int) -> Block | None:
@@ -66,7 +68,11 @@ class Notetaker:
             return None
         newest = self.draft.deepest.carrier
         search = Search(index, history.messages[newest].text, policy.recall, self.draft.extras.similarities)
-        return Gate(search, history.messages[max(fold.kept, newest - _VISIBLE_MESSAGES) : newest])
+        return Gate(
+            search,
+            statements(history.messages[newest], policy),
+            history.messages[max(fold.kept, newest - _VISIBLE_MESSAGES) : newest],
+        )
 
     @cached_property
     def _named_turn(self) -> int | None:
@@ -98,9 +104,9 @@ class Notetaker:
             return most
         if self._lost_previous_exchange:
             return most // 2
-        # A hunch may spend part of what folding saves on this request, so recall never turns the saving into a loss.
+        # A hunch may cost little more than folding saves on this request, so that recall does not eat the savings.
         saved = (draft.limits.fixed + draft.history.tokens() - draft.size(self.state)) * _CACHE_READ / _CACHE_WRITE
-        return int(min(most, saved) * SPEND * self._gate.hunch)
+        return int(min(most, max(_LEAST_HUNCH_TOKENS, saved * _SAVINGS_SPENT)) * self._gate.hunch)
 
     @property
     def _lost_previous_exchange(self) -> bool:
@@ -118,12 +124,12 @@ class Notetaker:
         if self._named_turn:
             start, end = history.opening_of(self._named_turn), history.opening_of(self._named_turn + 1)
             scores, reason = scores + 8 * self._beginnings(index, start, end), f"turn {self._named_turn} is asked for"
-        elif self._returns and not ("return" in self._gate.cues and topic_terms(search.text) and search.coverage > 0.1):
+        elif self._returns and not ("return" in self._gate.cues and search.coverage > 0.1):
             scores, reason = self._snapshots(index), "the user returns to this scene"
         elif self._lost_previous_exchange:
             scores = scores + 2 * self._beginnings(index, history.opening_of(history.turn - 1), len(history))
         quoted = {line.text for block in self.state.blocks for line in block.lines}
-        shown = Shown(quoted, fold.carrier, fold.kept)
+        shown = Shown(quoted, fold.cut)
         layer: Layer = "scene" if self._returns else "recall"
         return quote_passages(index, ranked(index, scores), self.draft.quoter(fold.seen), tokens, shown, layer, reason)
 

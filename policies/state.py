@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, msgpack
 
+from policies.cuts import Cut
 from policies.render import render
 
 Layer = Literal[
@@ -49,7 +50,7 @@ class Block(Shared, frozen=True):
 
 
 class Fold(Shared, frozen=True):
-    """The prompt is the carrier (`memory.message`), then everything from `kept`."""
+    """The prompt is the first `anchor` messages, the carrier (`memory.message`), then everything from `kept`."""
 
     memory: Block
     kept: int
@@ -58,6 +59,11 @@ class Fold(Shared, frozen=True):
     basis: str = ""  # the application's discards that it honours
     clips: tuple[tuple[int, int, int], ...] = ()  # message, characters left, tokens saved
     unpinned: int = 0  # pins that did not fit
+    anchor: int = 0
+
+    @property
+    def cut(self) -> Cut:
+        return Cut(self.carrier, self.kept, self.anchor)
 
     @property
     def carrier(self) -> int:

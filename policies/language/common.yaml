@@ -37,6 +37,7 @@ fields:
 # Argument names by which a tool call is known to work on a file.
 file_arguments:
   path: [path, file_path, filePath, filepath, file, filename, file_name, target_file]
+  command: [command, cmd]
   content: [file_text, content, contents, text, code]
   old: [old_str, old_string, oldString, old_text, oldText, search]
   new: [new_str, new_string, newString, new_text, newText, replace]

@@ -63,6 +63,8 @@ cues:
     - '{i} (?:prefer|dislike|hate|detest|despise|loathe|avoid|refuse|insist|oppose|object|boycott|steer clear|stay away|rather|only|exclusively|never)\b'
     - '{i} {not} (?:\w+ly |ever |want to )?(?:like|enjoy|want|care for|stand|bear|use|wear|buy|watch|read|play|listen|drive|fly|travel|consider|believe|trust|support|do|handle|participate|engage|attend|stay|go|tolerate|own)\b'
     - '{i} (?:not (?:\w+ ){0,2}(?:interested|into|fan|keen|fond|comfortable|willing|open)|(?:\w+ )?(?:afraid|terrified|scared|opposed|against|averse|uncomfortable|uninterested|sensitive|committed to|prone to|unable to))\b'
+    - '\bi\b.{0,120}\b(?:and|so|but) (?:\w+ly |would |want to |try to )?(?:prefer|avoid|dislike|hate|refuse|only|never|cannot|can''t|will not|won''t)\b'
+    - '{i} (?:can''?t|can ?not|can only) (?:manage|climb|walk|have|take|be|sit|sleep|afford|focus|swim|lift|stomach|deal)\b|{i} (?:require|get (?:\w+ly )?(?:anxious|dizzy|\w*sick|nauseous|overwhelmed|bored|distracted|claustrophobic)|strict\w*|can only)\b'
     - '\b(?:i|my)\b.{0,30}\b(?:aversion|preference|distaste|dislike|fear of|no interest|zero interest|no desire|no patience)\b'
     - '{i} find .{3,80}\b(?:too \w+|boring|distracting|annoying|\w+ing and|un\w+(?:ing|able|ful|ive|ant)|dis\w+ing|overwhelming|stressful|tedious|ineffective|frustrating)\b'
     - '{i} (?:learn|work|study|focus) (?:best|better)\b|\b(?:is|are) (?:a must|essential|a deal-?breaker|non-negotiable|not my thing)\b|{start}(?:not a fan of|can''t stand)\b'
@@ -91,23 +93,25 @@ cues:
     - '\b(?:never ?mind|nvm|forget (?:it|that|about|the)|scrap (?:it|that|the)|call it off|don''?t bother|disregard|no longer (?:want|need)|i take (?:it|that) back|withdraw (?:my|the|that))\b'
     - '\b(?:don''?t|do not) (?:want|need)\b.{0,40}\b(?:any ?more|after all)\b|\b(?:keep|keeping) (?:it|them)\b.{0,12}\bafter all\b'
     - '{start}(?:actually\W+)?(?:cancel|drop|skip) (?:it|that|the|my|this)\b|\byou can stop\b|\bno need to\b.{0,40}\bany ?more\b'
+  called_off: ['\b(?:cancell?ed|withdrawn|void(?:ed)?|refunded|closed|aborted)\b']
   temporary: ['\b(?:for now|for today|just (?:for )?this (?:once|time|one)|this time|temporar(?:y|ily)|for the moment|for the time being|one-time|verification code|otp|today only)\b']
   unfinished: ['\b(?:still (?:need|have) to|to-?do|not (?:yet|done)|haven''t (?:\w+ ){1,4}yet|remind me to|follow up|get back to (?:you|me)|come back to (?:this|that) later)\b']
   closing: ['\b(?:that''?s (?:all|it|everything)|that (?:is|will be|would be) all|all (?:done|set|sorted)|thanks?(?: you)?\W+(?:done|bye|solved)|problem solved|good ?bye|bye)\b']
   new_topic:
     - '\b(?:(?:another|different|new|separate|unrelated|next) (?:question|topic|subject|note|matter|issue)|chang(?:e|ing) (?:of |the )?(?:topics?|subjects?)|switch(?:ing)? (?:topics?|gears|subjects?)|moving on|something (?:else|different)|unrelated|now (?:about|for|let''s|i need|i want|tell me about)|let''s talk about)\b'
   return:
-    - '\b(?:(?:go|going|get|getting|come|coming|circle|circling|switch|jump) back to|returning to|revisit)\b|{start}(?:anyway\W+|now\W+)?back to\b|\breturn to (?:the|my|our) (?:earlier|previous|first|original)'
-  pointer: ['\b(?:earlier|previous(?:ly)?|first|original|last|topic|subject|discuss\w*|talk\w*|ask\w*|said|anyway|details?|settled)\b']
+    - '{start}(?:(?:anyway|now|let''?s|let me|(?:can|could) we|i(?:''d like| want) to)\W+)*(?:(?:(?:go|going|get|getting|come|coming|circle|circling|switch|jump) )?back to|returning to|revisit)\b|\b(?:return|back) to (?:the|my|our) (?:earlier|previous|first|original)'
+  pointer: ['\b(?:(?:go(?:ing)? |com(?:e|ing) |circl(?:e|ing) |get(?:ting)? )?back to|returning to|revisit|(?:earlier|previous|first|original|last) (?:question|topic|subject|thing|conversation|chat|discussion)s?|earlier|(?:i|we|you) (?:were |was )?(?:discuss|talk|ask|mention|agree|settl|decid)(?:e?d|ing)|the (?:details|information|specifics)|anyway)\b']
   first_topic: ['\b(?:first|original|initial) (?:question|topic|thing|issue|request)\b']
   anaphora: ['\b(?:it|its|that|this|these|those|them|they|one|ones|the same|he|she|then)\b', '{start}(?:yes|no|yeah|sure|why)\b']
-  # Asks about something that was said or that happened before.
+  # Asks about something that was said before.
   backreference:
-    - '\b(?:remind me|(?:do|can) you (?:still )?(?:remember|recall)|last time|what was|what were|(?:previous|earlier|last|our) (?:conversations?|chats?|discussions?|sessions?))\b'
-    - '\b(?:you|we) (?:\w+ly |had |have )?(?:said|told|gave|recommended|suggested|discussed|talked|provided|agreed|settled|decided|wrote|listed)\b.*\b(?:earlier|before|previously|again|ago)\b'
-    - '\b(?:i|we)(?:''ve| have| had)? (?:\w+ly )?(?:said|told you|gave you|mentioned|asked|discussed|talked about)\b|\b(?:earlier|so far|again)\W*$'
-    - '\b(?:did|was|were|had|have|am) (?:i|we)\b|\b(?:what|which|when|where|who|how (?:many|much|long|often|old))\b.{0,50}\b(?:do i (?:have|own|currently|usually)|(?:is|are|was|were|did|does) (?:my|our))\b|\bwhat''s my\b'
-    - '{start}(?:when|what|where|who|why|which|how)\b.{0,40}\b(?:did|has|had|was|were)\b|\b(?:summari[sz]e|recap)\b.{0,40}\b(?:my|our|we|i)\b'
+    - '\b(?:remind me (?:of|what|which|who|how|about the)|(?:do|can) you (?:still )?(?:remember|recall)|(?:from|like|as) last time|(?:previous|earlier|last|our) (?:conversations?|chats?|discussions?|sessions?))\b'
+    - '\b(?:you|we) (?:\w+ly |had |have )?(?:said|told|gave|mentioned|recommended|suggested|discussed|talked|provided|agreed|settled|decided|wrote|listed)\b.*\b(?:earlier|before|previously|again|ago|last time)\b'
+    - '\b(?:what|which|that|thing|one) (?:did )?(?:i|we) (?:sa(?:y|id)|told you|gave you|mentioned|asked|discussed|talked about|agreed|decided)\b|\b(?:earlier|so far|again)\?$'
+    - '\b(?:summari[sz]e|summary of|recap)\b.{0,60}\b(?:my|our|we|i)\b'
+  past: ['\b(?:did|was|were|had|ago|last (?:week|month|year|time|\w+day)|(?:have|has) (?:i|we|my)|(?:i|we)(?:''ve| have)? (?:\w+ly )?(?:\w{2,}ed|took|went|bought|got|made|met|saw|spent|read|gave|flew|wrote|paid|built|chose|set|ran|won|sent|lost))\b']
+  own_affairs: ['\b(?:am i|do i (?:have|own|currently|usually|still|live|work|like|prefer))\b|{start}(?:what|which|when|where|who|how)\b.{0,50}(?:''s|\b(?:is|are|does|do)) (?:my|our)\b|{start}(?:tell|give|show|remind|send|read|repeat|confirm|list)(?: me| back)?(?: \w+){0,3} (?:my|our)\b|{start}how (?:many|much|long|often|old)\b.*\b(?:i|my|me)\b']
   paste:
     - '\b(?:readme|document|docs?|article|e-?mail|letter|logs?|text|passage|file|page|post|transcript|excerpt|snippet|results?|output|contract|policy|guide|manual|following|pasted?|pasting|forwarded|says|reads|wrote|translate|summari[sz]e|proofread)\b[^.!?:]{0,50}:\s*$'
     - '\b(?:here(?:''s| is| are)|below is|pasting|i pasted)\b.{0,40}\b(?:readme|document|article|e-?mail|letter|logs?|text|file|transcript|excerpt)\b'

@@ -15,6 +15,7 @@ _LONGEST_ARGUMENT = 160
 _WHOLE_RESULT_CHARS = 100
 _SCANNED_CHARS = 20_000
 _MOST_IDS = 60
+_SHORT_OUTPUT_CHARS = 2000
 _ROUTINE_CALLS = 4  # how many of the latest calls are listed even when they add no id
 # A key of JSON, or a word that may be an id.
 _WORD = re.compile(r'"(\w+)": |([\w/~.#][\w./@:+-]{3,199})', re.ASCII)
@@ -97,7 +98,11 @@ def _signature(step: Step) -> str:
 def _result_ids(result: Message) -> list[tuple[str, str]]:
     found: list[tuple[str, str]] | None = result.memo.get(_ID)
     if found is None:
-        found = result.memo[_ID] = _ids(result.text[:_SCANNED_CHARS])[: 4 * _MOST_IDS]
+        text = result.text[:_SCANNED_CHARS]
+        # A record's ids are there to be used. Those in a long log or listing are mostly noise.
+        is_record = text.lstrip().startswith(("{", "[{", '["', "[[", "[\n"))
+        most = 4 * _MOST_IDS if is_record else _MOST_IDS // 6 if len(text) < _SHORT_OUTPUT_CHARS else 0
+        found = result.memo[_ID] = _ids(text)[:most] if most else []
     return found
 
 

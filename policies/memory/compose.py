@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from policies.cuts import Cut
 from policies.memory import calls, files
 from policies.memory.items import Item
 from policies.memory.lifecycle import Assessor
@@ -23,8 +24,7 @@ class Composer:
 
     quoter: Quoter
     assessor: Assessor
-    carrier: int
-    kept: int
+    cut: Cut
     working_memory: int
     room: int
     lines: list[Line] = field(default_factory=list)
@@ -59,7 +59,7 @@ class Composer:
         return int(share * self.working_memory)
 
     def _is_folded(self, at: int) -> bool:
-        return at < self.kept and at != self.carrier
+        return not self.cut.keeps(at)
 
     def _add(self, lines: Sequence[Line], limit: int) -> int | None:
         """Adds all of `lines` or none, and gives their cost."""
@@ -116,15 +116,15 @@ class Composer:
     def _tool_layers(self) -> None:
         history, layers = self.quoter.history, self.assessor.policy.layers
         steps = list(calls.steps(history, len(history)))
-        folded = [step for step in steps if step.message < self.kept]
+        folded = [step for step in steps if step.message < self.cut.kept]
         if not folded:
             return
-        shown = [history.messages[self.carrier], *history.messages[self.kept : -1]]
+        shown = [history.messages[self.cut.carrier], *history.messages[self.cut.kept : -1]]
         visible = "\n".join(m.text + "".join(call.arguments for call in m.calls) for m in shown)
         said = [m for m in history.messages[-2 * _FOCUS_MESSAGES :] if m.role == "assistant"]
         focus = "\n".join(m.text + " ".join(call.arguments[:400] for call in m.calls) for m in said)
-        room = min(self._share(layers.files), self.room * 2 // 3)
-        self._add_all(files.file_lines(steps, self.kept, self.quoter, room, visible, focus), self.room)
+        room = min(self._share(layers.files), self.room * 4 // 5)
+        self._add_all(files.file_lines(steps, self.cut.kept, self.quoter, room, visible, focus), self.room)
         room = min(self._share(layers.calls), self.room)
         self._add_all(calls.call_lines(folded, self.quoter, room, visible), self.room)
 
@@ -154,7 +154,7 @@ class Composer:
         """Adopts those that still hold, and gives the end of the last."""
         history, policy, covered = self.quoter.history, self.assessor.policy, 0
         scene_start = self.quoter.ledger.visits[-1].message if policy.scenes.archive else 0
-        for summary in reversed(usable(summaries, self.kept)):
+        for summary in reversed(usable(summaries, self.cut.kept)):
             if summary.start < scene_start or stale_value(summary, self.quoter.ledger):
                 continue
             covers = f"turns {max(1, history.turns[summary.start])}-{history.turns[summary.end - 1]}"

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from policies.memory.calls import Step
@@ -13,12 +14,12 @@ from policies.text.terms import terms
 from policies.wire.values import printable
 
 _NUMBERED = re.compile(r"^ *\d+(?:\t|→|\| ?|: )(.*)$", re.MULTILINE)
+_SHOWS_FILE = re.compile(r"(?:^|&& )(?:cat|nl|head|tail|sed -n) (?:[^<>|&;\s]+ ){0,3}([\w./~-]+\.\w+)(?: \| [^>]*)?$")
 _RECENT_STEPS = 200
-BLOCK_LINES = 12
-HALF = 10
-BIG = 60
-WRITTEN = 1.5
-BASE = 0.3
+_BLOCK_LINES = 12
+_HALF_LIFE_STEPS = 12
+_FOCUSED_LINES = 25  # the agent chose a short region on purpose; most of a long one only came along
+_BASE_RELEVANCE = 0.3
 
 
 @dataclass
@@ -40,13 +41,13 @@ def file_lines(all_steps: Sequence[Step], kept: int, quoter: Quoter, room: int, 
         if region.message >= kept and not region.written:
             continue
         rows = region.text.split("\n")
-        age = len(recent) - (region.step + last_used[region.path]) / 2
-        weight = 0.5 ** (age / HALF) * min(1, (BIG / len(rows)) ** 0.5) * (WRITTEN if region.written else 1)
-        for start in range(0, len(rows), BLOCK_LINES):
-            block = rows[start : start + BLOCK_LINES]
+        age = len(recent) - (region.step + 4 * last_used[region.path]) / 5
+        weight = 0.5 ** (age / _HALF_LIFE_STEPS) * min(1, (_FOCUSED_LINES / len(rows)) ** 0.5)
+        for start in range(0, len(rows), _BLOCK_LINES):
+            block = rows[start : start + _BLOCK_LINES]
             held = set(terms("\n".join(block)))
             relevance = len(held & wanted) / (len(held) + 4)
-            blocks.append((-round(weight * (BASE + relevance), 9), order, start, block))
+            blocks.append((-round(weight * (_BASE_RELEVANCE + relevance), 9), order, start, block))
     chosen: dict[tuple[int, int], list[str]] = {}
     known: set[tuple[str, str]] = set()
     for _, order, start, block in sorted(blocks):
@@ -56,7 +57,7 @@ def file_lines(all_steps: Sequence[Step], kept: int, quoter: Quoter, room: int, 
         fresh = [row for row in map(str.strip, block) if (path, row) not in known and row not in visible]
         if not fresh or not quoter.allows(text):
             continue
-        continues = (order, start - BLOCK_LINES) in chosen or (order, start + BLOCK_LINES) in chosen
+        continues = (order, start - _BLOCK_LINES) in chosen or (order, start + _BLOCK_LINES) in chosen
         cost = quoter.count(text) + (1 if continues else 10 + quoter.count(path))
         if cost <= room:
             room -= cost
@@ -68,7 +69,7 @@ def file_lines(all_steps: Sequence[Step], kept: int, quoter: Quoter, room: int, 
 def _lines(chosen: dict[tuple[int, int], list[str]], regions: Sequence[_Region], quoter: Quoter) -> list[Line]:
     runs: list[tuple[int, int, list[str]]] = []
     for (order, start), block in sorted(chosen.items()):
-        if (order, start - BLOCK_LINES) in chosen:
+        if (order, start - _BLOCK_LINES) in chosen:
             runs[-1][2].extend(block)
         else:
             runs.append((order, start, list(block)))
@@ -84,7 +85,7 @@ def _regions(recent: Sequence[Step]) -> tuple[list[_Region], dict[str, int]]:
     last_used: dict[str, int] = {}
     for number, step in enumerate(recent):
         arguments = step.arguments
-        path, result = _argument(arguments, "path"), step.result.text if step.result else ""
+        path, result = _path(arguments), step.result.text if step.result else ""
         for known in by_path:
             if known.rpartition("/")[2] in step.call.arguments:
                 last_used[known] = number
@@ -107,7 +108,7 @@ def _regions(recent: Sequence[Step]) -> tuple[list[_Region], dict[str, int]]:
 
 
 def _apply_edit(regions: list[_Region], old: str, new: str, step: int) -> bool:
-    """Whether a region held the edited text. A region that held only part of it is out of date, and leaves."""
+    """Whether a region held the edited text. One that held only part of it loses the rows that changed."""
     changed = {row.strip() for row in old.split("\n") if len(row.strip()) > 20 and row.strip() not in new}
     applied = False
     for region in list(regions):
@@ -117,7 +118,14 @@ def _apply_edit(regions: list[_Region], old: str, new: str, step: int) -> bool:
                 region.step = step
         elif any(row in region.text for row in changed):
             regions.remove(region)
+            stretches = groupby(region.text.split("\n"), key=lambda row: row.strip() in changed)
+            regions += [replace(region, text="\n".join(rows)) for is_stale, rows in stretches if not is_stale]
     return applied
+
+
+def _path(arguments: dict[str, Any]) -> str:
+    shown = _SHOWS_FILE.search(_argument(arguments, "command")[:500])
+    return _argument(arguments, "path") or (shown[1] if shown else "")
 
 
 def _argument(arguments: dict[str, Any], meaning: str) -> str:

@@ -5,47 +5,72 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from policies.memory.recall import Search
-from policies.text.lexicon import lexicon
+from policies.memory.statements import Statement
 from policies.wire.message import Message
 
-SURE = 0.6
-MARGIN = 0.1
-LOW = 0.3
-LONGQ = 14
+_ASKS = frozenset({"question", "request", "own_affairs", "backreference", "return", "turn_reference"})
+_BRIEF_TERMS = 14
+_FOLLOW_UP_TERMS = 4
+# Shares of the message's words, weighted by rarity, that one passage holds.
+_SOME, _MUCH, _MOST = 0.3, 0.4, 0.6
+_MARGIN = 0.1
+_NEAR_COSINE = 0.45
 
 
 @dataclass
 class Gate:
     search: Search
+    said: Sequence[Statement]  # the newest message
     visible: Sequence[Message]  # the last few messages that the model can see
 
     @cached_property
     def cues(self) -> frozenset[str]:
-        return lexicon().cues(self.search.text)
+        """Of the sentences that ask for something."""
+        return frozenset().union(*(statement.cues for statement in self.said if statement.cues & _ASKS))
 
     @cached_property
     def is_urgent(self) -> bool:
         """Whether the message plainly asks for something that is out of sight."""
-        search = self.search
-        if not search.settings.gate:
+        if not self.search.settings.gate:
             return True
-        if len(search.terms) > LONGQ * 3:
-            return False
         if self.cues & {"backreference", "return"}:
-            return len(search.terms) <= LONGQ or self._advantage > 0
-        return (
-            "question" in self.cues
-            and 1 < len(search.terms) <= LONGQ
-            and self._advantage > MARGIN
-            and search.coverage > SURE
-        )
+            return len(self.search.terms) <= 2 * _BRIEF_TERMS or self._folded_match_better
+        is_personal = any({"first_person", "past"} <= q.cues or "own_affairs" in q.cues for q in self._questions)
+        return is_personal and self._is_bare and self._visible_coverage < _MOST
 
     @cached_property
     def hunch(self) -> float:
         """From 0 to 1: how likely it is that folded passages would help although nobody asked for them."""
-        coverage = self.search.coverage
-        return coverage if coverage >= LOW and self._advantage >= MARGIN else 0
+        search = self.search
+        if self._stands_alone:
+            shares_words = search.coverage > _SOME and search.rare_words > 0.6 and self._folded_match_better
+            if shares_words or (self._visible_coverage < _SOME and search.nearest > _NEAR_COSINE):
+                return 1 if self._is_bare else 0.6
+        is_match = search.coverage >= _MUCH and search.rare_words > 1.5 and self._folded_match_better
+        return search.coverage / 4 if is_match else 0
 
     @cached_property
-    def _advantage(self) -> float:
-        return self.search.coverage - self.search.coverage_in(self.visible)
+    def _questions(self) -> list[Statement]:
+        return [statement for statement in self.said if statement.cues & {"question", "own_affairs"}]
+
+    @property
+    def _is_bare(self) -> bool:
+        """A question that brings no context of its own needs it from somewhere."""
+        return sum(len(question.terms) for question in self._questions) * 3 >= 2 * len(self.search.terms)
+
+    @property
+    def _stands_alone(self) -> bool:
+        """A short question that is no follow-up to the visible turns."""
+        size = len(self.search.terms)
+        if not self._questions or ("anaphora" in self.cues and size <= _FOLLOW_UP_TERMS):
+            return False
+        is_one_sentence = len(self.said) == 1
+        return size <= _BRIEF_TERMS * (2 if is_one_sentence else 1) and self._visible_coverage < _MOST
+
+    @cached_property
+    def _visible_coverage(self) -> float:
+        return self.search.coverage_in(self.visible)
+
+    @property
+    def _folded_match_better(self) -> bool:
+        return self.search.coverage > self._visible_coverage + _MARGIN

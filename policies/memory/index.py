@@ -1,8 +1,10 @@
 """The search index over folded messages. It is immutable: each fold extends a copy."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +18,16 @@ from policies.wire.message import Message
 
 Floats = NDArray[np.float64]
 
-MESSAGE, START, END, TOKENS, LENGTH, VOICE = range(6)
+MESSAGE, START, END, TOKENS, LENGTH, VOICE, FIGURES = range(7)
 # Voices: a long reply or a tool's output; something said in conversation; a speaker on themselves.
 EXPOSITION, TALK, PERSONAL = range(3)
 
 _K1, _B = 1.2, 0.5
 # A posting packs a term, a passage and the term's count there, so that one sorted array is the whole inverted index.
 _TERM_SHIFT, _PASSAGE_SHIFT, _COUNT_MASK = 31, 6, 63
+_BELOW_TERM = (1 << _TERM_SHIFT) - 1
 _BATCH_MESSAGES = 256
+_DIGIT = re.compile(r"\d")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,23 +40,47 @@ class Index:
     def __len__(self) -> int:
         return int(self.table.shape[1])
 
-    def match(self, terms: Sequence[int]) -> tuple[Floats, Floats, dict[int, float]]:
-        """Each passage's BM25 score and the summed weight of the terms that it holds; and each term's weight."""
-        keys = np.array(terms, np.int64) << _TERM_SHIFT
-        lows = self.postings.searchsorted(keys).tolist()
-        highs = self.postings.searchsorted(keys | ((1 << _TERM_SHIFT) - 1), "right").tolist()
-        counts = [high - low for low, high in zip(lows, highs, strict=True)]
-        weights = [math.log(1 + (len(self) - count + 0.5) / (count + 0.5)) for count in counts]
-        hits = np.concatenate([self.postings[low:high] for low, high in zip(lows, highs, strict=True)])
-        holders = (hits & ((1 << _TERM_SHIFT) - 1)) >> _PASSAGE_SHIFT
-        frequency, weight, lengths = hits & _COUNT_MASK, np.repeat(weights, counts), self.table[LENGTH]
-        relative = lengths[holders] * (len(self) / max(1, int(lengths.sum())))
-        scores = weight * frequency * (_K1 + 1) / (frequency + _K1 * (1 - _B + _B * relative))
-        by_passage = (np.bincount(holders, values, len(self)).astype(np.float64) for values in (scores, weight))
-        return next(by_passage), next(by_passage), dict(zip(terms, weights, strict=True))
+    def weight(self, holders: int) -> float:
+        """The rarity of a term that so many passages hold."""
+        return math.log(1 + (len(self) - holders + 0.5) / (holders + 0.5))
+
+    def spans(self, chosen: list[int]) -> list[list[int]]:
+        """Message, start, end and tokens of each chosen passage."""
+        rows: list[list[int]] = self.table[: TOKENS + 1, chosen].T.tolist()
+        return rows
+
+    def match(self, terms: Sequence[int]) -> "Match":
+        edges = [edge for term in terms for edge in (term << _TERM_SHIFT, term << _TERM_SHIFT | _BELOW_TERM)]
+        bounds = self.postings.searchsorted(np.array(edges, np.int64)).tolist()
+        stretches = [self.postings[low:high] for low, high in zip(bounds[::2], bounds[1::2], strict=True)]
+        counts = list(map(len, stretches))
+        weights = list(map(self.weight, counts))
+        hits = np.concatenate([self.postings[:0], *stretches]) & _BELOW_TERM
+        return Match(self, dict(zip(terms, weights, strict=True)), hits, np.array(weights).repeat(counts))
 
 
-_EMPTY = Index(0, np.zeros((6, 0), np.int32), np.zeros(0, np.int64), np.zeros((0, DIMENSIONS), np.int8))
+class Match(NamedTuple):
+    """Where the terms of a question occur."""
+
+    source: Index
+    weights: dict[int, float]  # by term
+    hits: NDArray[np.int64]  # postings without their terms
+    hit_weights: Floats
+
+    def held(self) -> Floats:
+        """For each passage, the summed weight of the terms that it holds."""
+        return self._by_passage(self.hit_weights)
+
+    def bm25(self) -> Floats:
+        frequency, lengths = self.hits & _COUNT_MASK, self.source.table[LENGTH]
+        relative = lengths[self.hits >> _PASSAGE_SHIFT] * (len(lengths) / max(1, int(lengths.sum())))
+        return self._by_passage(self.hit_weights * frequency * (_K1 + 1) / (frequency + _K1 * (1 - _B + _B * relative)))
+
+    def _by_passage(self, values: Floats) -> Floats:
+        return np.asarray(np.bincount(self.hits >> _PASSAGE_SHIFT, values, len(self.source)), np.float64)
+
+
+_EMPTY = Index(0, np.zeros((7, 0), np.int32), np.zeros(0, np.int64), np.zeros((0, DIMENSIONS), np.int8))
 
 
 def indexed_messages(history: History) -> int:
@@ -89,10 +117,10 @@ def _part(messages: Sequence[Message], start: int, end: int, first: int) -> Inde
             text = message.text[passage.start : passage.end]
             voice = (PERSONAL if lexicon().has("first_person", text) else TALK) if talks else EXPOSITION
             tokens = max(1, min(2 * len(text), (message.tokens - 4) * len(text) // len(message.text)))
-            rows.append((at, passage.start, passage.end, tokens, len(passage.terms), voice))
+            rows.append((at, passage.start, passage.end, tokens, len(passage.terms), voice, bool(_DIGIT.search(text))))
             texts.append(text)
             terms += passage.terms
-    table = np.array(rows, np.int32).reshape(-1, 6).T
+    table = np.array(rows, np.int32).reshape(-1, 7).T
     owners = np.repeat(np.arange(first, first + len(rows)), table[LENGTH])
     pairs = np.frombuffer(terms, np.uint32).astype(np.int64) << _TERM_SHIFT | owners << _PASSAGE_SHIFT
     distinct, counts = np.unique(pairs, return_counts=True)

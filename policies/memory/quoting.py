@@ -12,8 +12,14 @@ from policies.memory.lifecycle import mark_at
 from policies.state import Discard, Layer, Line, Mark
 from policies.tokens import Counter, counter
 
-LABEL_TOKENS = 7
 REPLACED = "[replaced]"
+
+_DISTINCTIVE_CHARS = 6
+
+
+def label_tokens(speaker: str) -> int:
+    """A reply usually follows a line of the same turn, and then needs no turn number."""
+    return 5 if speaker == "assistant" else 7
 
 
 def day(timestamp: float) -> str:
@@ -46,7 +52,7 @@ class Quoter:
         self.count = counter(self.history.encoding)
 
     def cost(self, line: Line) -> int:
-        return LABEL_TOKENS + self.count(line.text) + ((line.remark and 2 + self.count(line.remark)) or 0)
+        return label_tokens(line.speaker) + self.count(line.text) + (1 + self.count(line.remark) if line.remark else 0)
 
     def allows(self, text: str) -> bool:
         return not self.discards or not is_discarded(text, self.discards)
@@ -76,11 +82,9 @@ class Quoter:
             old, new = self.ledger.items[change.old], self.ledger.items[change.new]
             if change.old in found:
                 found[new.number] = new
-            elif at < new.message:
-                in_exchange = old.message <= at <= old.message + 1
-                # A short value such as "2" means the same thing only next to where it was said.
-                spreads = len(change.value) > 2 or not change.value.isascii()
-                if holds(text, change.value) and (spreads or in_exchange) if change.value else in_exchange:
+            elif at < new.message and (holds(text, change.value) if change.value else at <= old.message + 1):
+                # "2" or "red" may have meant something else before; a long value cannot have.
+                if at >= old.message or len(change.value) >= _DISTINCTIVE_CHARS:
                     found[new.number] = new
         return list(found.values())
 

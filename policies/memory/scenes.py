@@ -58,13 +58,8 @@ def next_visit(
     return None
 
 
-def topic_terms(text: str) -> set[int]:
-    """What "back to ..." names, without the words of the phrase itself."""
-    return set(terms(lexicon().without("pointer", lexicon().without("return", text))))
-
-
 def _scene_meant(text: str, visits: Sequence[Visit], first: bool) -> int:
-    named = topic_terms(text)
+    named = set(terms(lexicon().without("pointer", text)))
     others = [visit for visit in visits if visit.scene != visits[-1].scene] or visits
     best = max(reversed(others), key=lambda visit: len(named & visit.tags))
     return others[0].scene if first and not named & best.tags else best.scene

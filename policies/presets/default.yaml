@@ -15,19 +15,19 @@ budget:
 
 fold:
   trigger: 1.0                   # fold when this share of working memory is full,
-  depth: 0.4                     # down to at most this share
+  depth: 0.5                     # down to at most this share
   recent_turns: 6                # turns kept verbatim, as far as they fit `layers.recent`
   early: []                      # also fold below budget at: scene_change, withdrawal, closing
 
 # The most that each layer takes, as shares of working memory.
 layers:
-  recent: 0.12                   # verbatim turns; the previous exchange stays even when it is larger
+  recent: 0.1                    # verbatim turns; the previous exchange stays even when it is larger
   pinned: 0.3                    # standing rules and pinned fields; these alone may exceed `fold.depth`
   preferences: 0.1
   facts: 0.05
   summary: 0.03
-  calls: 0.15                    # tool calls and the ids that they returned
-  files: 0.15                    # the file regions that an agent is working on
+  calls: 0.5                     # tool calls and the ids that they returned
+  files: 0.21                    # the file regions that an agent is working on
   recall: 0.45                   # the note on the newest turn
 
 memory:
@@ -55,7 +55,7 @@ recall:
   gate: true                     # spend on recall only when folded passages answer better than visible ones
   embeddings: 0.5                # weight of meaning against words; 0 is lexical only
   first_person: 1.8              # how much more a speaker's statements about themselves count
-  neighbours: 0.5                # credit that a match passes to the messages around it
+  neighbours: 0.7                # credit that a match passes to the messages around it
 
 state:
   required: []                   # business-state fields that show as unknown until they are set
