@@ -7,7 +7,6 @@ from typing import NamedTuple
 import aiohttp
 
 from policies.history import empty_history
-from policies.memory.ledger import ledger_of
 from policies.memory.summaries import Job, Rejected, checked_summary, summary_prompt
 from policies.policy import preset
 from policies.schema import SettingsError
@@ -136,7 +135,7 @@ async def _summariser(config: settings.Summariser) -> str:
     finally:
         await client.close()
     try:
-        checked_summary(*answer_in(reply), history, job, ledger_of(history, len(history), policy))
+        checked_summary(*answer_in(reply), history, job, policy)
     except Rejected as rejection:
         raise _Failed(f"{config.model} answered, but its summary would be rejected: {rejection}") from None
     return f"{config.model} wrote a summary that passes the checks"

@@ -103,7 +103,8 @@ class Exchange:
         if self._assembler:
             self._assembled(self._assembler)
             body = dump(completion := self._assembler.completion())
-            error = error or ("the stream held an error" if "error" in completion else None)
+            if "error" in completion:  # which is also why an SDK leaves early
+                error = "the stream held an error"
         if body and (error or "error" in completion):
             body = _without_keys(body, keys_in(self._call.route.headers, self._request.query))
         entry = outcome(prepared.entry, status, error, body, usage_of(completion), (self._first_token_ms, total_ms))

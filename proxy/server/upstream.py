@@ -60,7 +60,7 @@ def route_for(config: Config, model: str, caller: Caller, incoming: CIMultiDictP
 
 
 def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    named = headers.get("connection", "").lower().replace(" ", "").split(",")
+    named = ",".join(headers.getall("connection", ())).lower().replace(" ", "").split(",")
     return CIMultiDict(
         [
             (name, value)
