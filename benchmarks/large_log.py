@@ -45,7 +45,7 @@ Template = list[tuple[dict[str, Any], Manifest, bytes]]
 async def measure(folder: Path, db: str | None = None) -> dict[str, float]:
     """Milliseconds, each the median of five runs, and for a page also its `first` view after the server starts.
 
-    A request's first prompt page pays for explaining it, and its other pages then reuse that.
+    A request's first prompt page pays for parsing its conversation, and its other pages then reuse that.
     """
     db = db or str(folder / "large.db")
     ids = await generate(db)

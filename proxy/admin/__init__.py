@@ -4,30 +4,29 @@ from aiohttp import web
 
 from proxy.admin import api, lists, request_pages
 from proxy.admin.guard import guarded, sign_in_form
+from proxy.admin.readers import READERS, Readers
 from proxy.admin.rendering import ROOT, error_page, stylesheet
-from proxy.lru import Lru
-
-_EXPLAINED_BYTES = 16 << 20
 
 _PAGES = {
-    "": lists.sessions,
-    "session": lists.session,
-    "requests": lists.requests,
-    "profile/{key:(?:[0-9a-f][0-9a-f])+}": lists.profile_source,
-    "requests/{id}": request_pages.prompt,
-    "requests/{id}/facts": request_pages.facts,
-    "requests/{id}/snapshots": request_pages.snapshots,
-    "requests/{id}/what-if": request_pages.under_another_policy,
-    "requests/{id}/{body:received|sent|reply}": request_pages.body,
+    ROOT: lists.sessions,
+    ROOT.rstrip("/"): lists.sessions,
+    ROOT + "session": lists.session,
+    ROOT + "requests": lists.requests,
+    ROOT + "profile/{key:(?:[0-9a-f][0-9a-f])+}": lists.profile_source,
+    ROOT + "requests/{id}": request_pages.prompt,
+    ROOT + "requests/{id}/facts": request_pages.facts,
+    ROOT + "requests/{id}/snapshots": request_pages.snapshots,
+    ROOT + "requests/{id}/what-if": request_pages.under_another_policy,
+    ROOT + "requests/{id}/{body:received|sent|reply}": request_pages.body,
 }
 
 
 def add_routes(app: web.Application) -> None:
-    app[request_pages.EXPLAINED] = Lru(_EXPLAINED_BYTES)
+    app[READERS] = Readers()
     app.router.add_get("/ctxfold/metrics", guarded(api.metrics))
     app.router.add_get("/ctxfold/admin/requests", guarded(api.list_requests))
     app.router.add_get("/ctxfold/admin/requests/{id}", guarded(api.show_request))
     app.router.add_get(f"{ROOT}style.css", stylesheet)  # open, for the sign-in page
-    for path, handler in {ROOT.rstrip("/"): lists.sessions, **{ROOT + path: h for path, h in _PAGES.items()}}.items():
+    for path, handler in _PAGES.items():
         app.router.add_get(path, guarded(handler, error_page))
         app.router.add_post(path, sign_in_form(error_page))

@@ -1,6 +1,7 @@
 """The inspector's views of one request: its prompt, its facts, its snapshots, and a what-if."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -14,19 +15,17 @@ from policies.wire.reply import message_of, read_object
 from policies.wire.values import BadRequest, parse
 from proxy.admin import panes, query
 from proxy.admin.chart import chart_of
+from proxy.admin.readers import READERS
 from proxy.admin.rendering import page
 from proxy.audit.logged import Reader, caveats, explain_record
 from proxy.audit.replay import Replayed, at_logged_budget, what_if
 from proxy.errors import ApiError
-from proxy.lru import Lru
 from proxy.offload import compute
 from proxy.records import readable
 from proxy.server.services import SERVICES
 from storage.records import NotFound, Record, read_record
 from storage.search import requests_around
 from storage.sessions import read_session
-
-EXPLAINED = web.AppKey("explained", Lru)
 
 _CHART_ROWS = 200
 
@@ -90,7 +89,7 @@ async def under_another_policy(request: web.Request) -> web.Response:
     values: dict[str, Any] = {"names": list(dict.fromkeys(policies.names)), "other": None, "refusal": ""}
     if name and viewed.explanation and viewed.record.row["kind"] != "summary":
         try:
-            replayed, other = await compute(True, _what_if, viewed.record, policies.get(name))
+            replayed, other = await request.app[READERS].run(partial(_what_if, policies.get(name)), viewed.record)
         except MessageTooLong as error:
             values["refusal"] = str(error)
         else:
@@ -115,18 +114,11 @@ async def body(request: web.Request) -> web.Response:
 
 
 async def _viewed(request: web.Request) -> Viewed:
-    """Explaining reads the whole history, so the result is kept for the request's other views."""
     record = await request.app[SERVICES].database.read(read_record, request.match_info["id"])
-    cache = request.app[EXPLAINED]
-    key = record.row["id"], record.manifest.erased
-    if (explanation := cache.get(key)) is None:
-        explanation = await compute(True, explain_record, record)
-        cache.put(key, explanation, 10_000 + sum(1000 + 3 * len(raw) for raw in record.history) + len(record.received))
-    return Viewed(request, record, explanation)
+    return Viewed(request, record, await request.app[READERS].run(explain_record, record))
 
 
-def _what_if(record: Record, policy: Policy) -> tuple[Replayed, Explanation]:
-    reader = Reader()
+def _what_if(policy: Policy, record: Record, reader: Reader) -> tuple[Replayed, Explanation]:
     replayed = what_if(record, at_logged_budget(policy, reader.policy(record)), reader)
     return replayed, replayed.explanation()
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from proxy.cli.output import print_table, say
+from proxy.cli.output import print_table, say, shortened
 from proxy.stats.occupancy import HEALTHY
 from proxy.stats.report import GROUPINGS, Report
 
@@ -30,7 +30,7 @@ def _print_spend(report: Report) -> None:
     rows = [_spend_row("all", report["total"])]
     for grouping in GROUPINGS:
         groups = report[f"by_{grouping}"][-_MOST_DAYS if grouping == "day" else 0 :]
-        rows += [_spend_row(f"{grouping} {' '.join(group[grouping].split())[:40]}", group) for group in groups]
+        rows += [_spend_row(f"{grouping} {shortened(group[grouping], 40)}", group) for group in groups]
     money = f"cost {currency}", f"~saved {currency}"
     print_table(("", "calls", "tokens in", "tokens sent", "tokens saved", *money, "~cost ratio"), rows)
     if days > _MOST_DAYS:
@@ -39,8 +39,8 @@ def _print_spend(report: Report) -> None:
 
 def _spend_row(name: str, figures: Report) -> tuple[object, ...]:
     tokens = (figures[key] for key in ("calls", "tokens_in", "tokens_sent", "tokens_saved"))
-    money = (_number(figures[key], ",.4f").rjust(10) for key in ("cost", "saved"))
-    return name, *tokens, *money, _number(figures["cost_ratio"], ".2f").rjust(11)
+    money = (_number(figures[key], ",.4f") for key in ("cost", "saved"))
+    return name, *tokens, *money, _number(figures["cost_ratio"], ".2f")
 
 
 def _print_basis(report: Report) -> None:
@@ -95,7 +95,12 @@ def _print_warnings(warnings: list[Report]) -> None:
         seen[warning["sign"]] += 1
         if seen[warning["sign"]] <= _MOST_PER_SIGN:
             rows.append(
-                (warning["sign"].replace("_", " "), warning["session"][:40], warning["request"], warning["detail"])
+                (
+                    warning["sign"].replace("_", " "),
+                    shortened(warning["session"], 40),
+                    warning["request"],
+                    warning["detail"],
+                )
             )
     if rows:
         print_table(("sign", "session", "request", "detail"), rows)

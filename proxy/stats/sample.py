@@ -52,9 +52,8 @@ def _with_reply(history: History, record: Record) -> History:
 
 def _replies(request: ChatRequest, history: History, fold: Fold) -> Iterator[tuple[int, set[int]]]:
     """Each reply in view, with its words that no verbatim message before it holds."""
-    verbatim = [*request.instructions(history.encoding), history.messages[fold.carrier]]
-    seen = {term for message in verbatim for term in terms(message.text)}
-    for at in range(fold.kept, len(history)):
+    seen = {term for message in request.instructions(history.encoding) for term in terms(message.text)}
+    for at in fold.cut.positions(history):
         words = set(terms(whole_text(history.messages[at])))
         if history.messages[at].role == "assistant":
             yield at, words - seen

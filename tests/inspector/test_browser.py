@@ -49,6 +49,7 @@ async def test_from_signing_in_to_the_source_of_a_memory_line(start, upstream, p
     assert folds >= 2
     await expect(page.locator(".plot path.fold")).to_have_count(folds)
     hits = await page.locator("tbody tr", has=page.locator("td:last-child", has_text="64")).locator(".appended").count()
+    assert 0 < hits <= 6
     await expect(page.locator(".plot circle.hit")).to_have_count(hits)
 
     await page.locator(".plot a rect").last.click()
