@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -53,7 +54,7 @@ def convert(data: object, kind: type[T], source: str) -> T:
 def nearest(word: object, choices: Iterable[str]) -> str:
     """A hint naming the valid spelling closest to `word`."""
     options = list(choices)
-    close = difflib.get_close_matches(str(word), options, n=1, cutoff=0.5)
+    close = difflib.get_close_matches(unicodedata.normalize("NFKC", str(word)).lower(), options, n=1, cutoff=0.5)
     return f"did you mean {close[0]!r}?" if close else f"expected one of: {', '.join(options)}"
 
 

@@ -14,6 +14,11 @@ MAX_FILE_BYTES = 1 << 20
 _MAX_VALUES = 100_000  # aliases can make a small file stand for billions
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^{}]*))?\}")
 
+_HINTS = {
+    r"'\t'": "indent with spaces, not tabs",
+    "mapping values": "check the indentation, and that an ordinary space follows the colon, here and on the line above",
+}
+
 
 class StrictLoader(yaml.SafeLoader):
     """Refuses a key that is given twice, where YAML would silently keep the last."""
@@ -40,7 +45,8 @@ class StrictLoader(yaml.SafeLoader):
 def yaml_problem(path: Path, error: yaml.YAMLError) -> SettingsError:
     """Names the line but does not quote it, since it may hold a key."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return SettingsError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}")
+        hint = next((f"; {hint}" for sign, hint in _HINTS.items() if sign in str(error.problem)), "")
+        return SettingsError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}{hint}")
     return SettingsError(f"{path}: {str(error).splitlines()[0]}; save the file as UTF-8")
 
 
@@ -50,9 +56,11 @@ def read_settings(path: Path) -> dict[str, Any]:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise SettingsError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MB")
         data = yaml.load(path.read_bytes(), StrictLoader)
-        if not isinstance(data, dict | None):
+        if not data:  # a failed deployment leaves such a file, and the defaults would send prompts elsewhere
+            raise SettingsError(f"{path}: holds no keys")
+        if not isinstance(data, dict):
             raise SettingsError(f"{path}: expected keys and values, as in 'key: value'")
-        filled: dict[str, Any] = _filled(data or {}, f"{path}: ", [_MAX_VALUES])
+        filled: dict[str, Any] = _filled(data, f"{path}: ", [_MAX_VALUES])
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
     except yaml.YAMLError as error:

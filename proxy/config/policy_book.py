@@ -22,8 +22,6 @@ def load_policy(reference: str, config: Config) -> Policy:
     if not path.exists() and not path.suffix:
         raise SettingsError(unknown_policy(path.name, config))
     data = read_settings(path)
-    if not data:
-        raise SettingsError(f"{path}: holds no keys")
     policy = build_policy({"name": reference if reference in config.policies else path.stem, **data}, str(path))
     try:
         counter(policy.budget.encoding)
