@@ -75,7 +75,7 @@ class Writer:
     async def _write_waiting(self) -> bool:
         async with self._flushing:
             waiting, self._outcomes = self._outcomes, []
-            outcomes = [build() for build in waiting]
+            outcomes = list(filter(None, map(_built, waiting)))
             try:
                 if outcomes:
                     await self._database.write(_write_outcomes, outcomes)
@@ -141,6 +141,14 @@ class _Erased(Conflict):
     def __init__(self, epoch: int) -> None:
         super().__init__("an erasure came first")
         self.epoch = epoch
+
+
+def _built(build: Callable[[], Entry]) -> Entry | None:
+    try:
+        return build()
+    except Exception as error:  # a fault with one reply must not lose the others
+        log.error("outcomes_not_logged", cause=type(error).__name__)
+        return None
 
 
 def _constant(outcome: Entry) -> Callable[[], Entry]:
