@@ -8,9 +8,9 @@ from msgspec import Struct
 from policies.business import shown_state
 from policies.memory.items import Item
 from policies.memory.ledger import Ledger
-from policies.memory.quoting import holds
 from policies.state import Extras, State
 from policies.text.lexicon import lexicon
+from policies.text.matching import holds
 
 
 class Conflict(Struct, frozen=True):

@@ -53,7 +53,7 @@ def make_fold(
         lines, unpinned = given + composer.lines, composer.unpinned
     through = history.turns[cut.kept] - 1 if cut.carrier == cut.kept else 0
     memory = draft.block("memory", lines, room, cut.carrier, through)
-    return Fold(memory, cut.kept, seen, reason, discards_basis(draft), clips, unpinned, cut.anchor)
+    return Fold(memory, cut.kept, seen, reason, discards_basis(draft), clips, unpinned, cut.anchor, previous.noted)
 
 
 def discards_basis(draft: Draft) -> str:

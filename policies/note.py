@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from policies.budget import Limits
 from policies.business import shown_state
 from policies.draft import FRAME_TOKENS, Draft
 from policies.memory.excerpts import Shown, quote_passages, ranked
 from policies.memory.gate import Gate
-from policies.memory.index import MESSAGE, START, VOICE, Floats, Index, index_of
+from policies.memory.index import EXPOSITION, MESSAGE, START, VOICE, Floats, Index, index_of
 from policies.memory.recall import Search
 from policies.memory.statements import statements
 from policies.policy import Policy
@@ -19,9 +20,9 @@ from policies.text.lexicon import lexicon
 from policies.tokens import counter
 
 _VISIBLE_MESSAGES = 4
-_CACHE_READ, _CACHE_WRITE = 0.1, 1.25
-_SAVINGS_SPENT = 1.5
-_LEAST_HUNCH_TOKENS = 300
+_CACHE_READ = 0.1
+# A recalled token is a cache write and hastens the next fold, so this share lets hunches spend half the savings.
+_SAVINGS_SPENT = 0.2
 
 
 def recall_room(policy: Policy, limits: Limits) -> int:
@@ -48,7 +49,7 @@ class Notetaker:
         """The room without which the note is not worth having, so that a fold has to make it."""
         count = counter(self.draft.history.encoding)
         given = sum(count(line.text) + 20 for line in self.given)
-        recall = self._recall_tokens * (3 if self._is_urgent else 2) // 4
+        recall = max(0, self._recall_tokens) * (3 if self._is_urgent else 2) // 4
         return given + recall + FRAME_TOKENS if given or recall else 0
 
     def note(self, room: int) -> Block | None:
@@ -84,7 +85,8 @@ class Notetaker:
     def _returns(self) -> bool:
         """Whether the user's words, or the scene that the client names, go back to an earlier scene."""
         draft = self.draft
-        if draft.marks[-1].scene and draft.marks[-1].message == draft.deepest.carrier:
+        is_named = draft.marks[-1].scene and draft.marks[-1].message == draft.deepest.carrier
+        if is_named or draft.policy.scenes.archive:  # without archiving, the memory still holds that scene
             visit = draft.ledger(len(draft.history)).visits[-1]
             if visit.cause == "return" and visit.message == draft.deepest.carrier:
                 return True
@@ -104,9 +106,14 @@ class Notetaker:
             return most
         if self._lost_previous_exchange:
             return most // 2
-        # A hunch may cost little more than folding saves on this request, so that recall does not eat the savings.
-        saved = (draft.limits.fixed + draft.history.tokens() - draft.size(self.state)) * _CACHE_READ / _CACHE_WRITE
-        return int(min(most, max(_LEAST_HUNCH_TOKENS, saved * _SAVINGS_SPENT)) * self._gate.hunch)
+        return int(min(most * self._gate.hunch, most + _SAVINGS_SPENT * self._saved_so_far - self.state.noted))
+
+    @property
+    def _saved_so_far(self) -> float:
+        """Roughly what folding has saved over all turns, in input tokens, if the history grew evenly."""
+        history = self.draft.history
+        beyond = max(0, history.tokens() - self.draft.limits.working_memory)
+        return _CACHE_READ * history.turn * beyond**2 / (2 * history.tokens())
 
     @property
     def _lost_previous_exchange(self) -> bool:
@@ -118,42 +125,49 @@ class Notetaker:
         assert self._gate
         search, history = self._gate.search, self.draft.history
         index = search.index
-        scores, reason = search.scores(), "matches the newest message"
-        if self.draft.policy.scenes.archive and not self._is_urgent:
-            scores = scores * self._within(index, self.draft.ledger(len(history)).visits[-1].message, len(history))
+        scores, reason = search.scores(of_replies="your_words" in self._gate.cues), "matches the newest message"
+        if self.draft.policy.scenes.archive and not self._is_urgent and not self._gate.names_folded:
+            scores = scores * (index.table[MESSAGE] >= self.draft.ledger(len(history)).visits[-1].message)
         if self._named_turn:
             start, end = history.opening_of(self._named_turn), history.opening_of(self._named_turn + 1)
-            scores, reason = scores + 8 * self._beginnings(index, start, end), f"turn {self._named_turn} is asked for"
+            scores, reason = scores + _stretch(index, start, end), f"turn {self._named_turn} is asked for"
         elif self._returns and not ("return" in self._gate.cues and search.coverage > 0.1):
-            scores, reason = self._snapshots(index), "the user returns to this scene"
+            scores, reason = self._snapshots(index, vague="return" in self._gate.cues), "the user returns to this scene"
         elif self._lost_previous_exchange:
-            scores = scores + 2 * self._beginnings(index, history.opening_of(history.turn - 1), len(history))
+            scores = scores + _stretch(index, history.opening_of(history.turn - 1), len(history))
         quoted = {line.text for block in self.state.blocks for line in block.lines}
         shown = Shown(quoted, fold.cut)
         layer: Layer = "scene" if self._returns else "recall"
-        return quote_passages(index, ranked(index, scores), self.draft.quoter(fold.seen), tokens, shown, layer, reason)
+        return quote_passages(
+            index, ranked(index, scores), self.draft.quoter(len(history) - 1), tokens, shown, layer, reason
+        )
 
-    def _snapshots(self, index: Index) -> Floats:
+    def _snapshots(self, index: Index, *, vague: bool) -> Floats:
         """The scene that is meant comes first. "Earlier" is vague, so the others follow, by how much they hold."""
         ledger = self.draft.ledger(len(self.draft.history))
         weight: dict[int, int] = {}
         for item in ledger.items:
             if item.number not in ledger.repeated:
                 weight[item.scene] = max(weight.get(item.scene, 0), item.importance)
-        scores = np.zeros(len(index))
-        for visit, following in zip(ledger.visits, ledger.visits[1:], strict=False):
-            rank = 2 if visit.scene == ledger.visits[-1].scene else weight.get(visit.scene, 0) / 100
-            rank += 0.3 / (1 + visit.scene)
-            scores += rank * self._beginnings(index, visit.message, following.message)
-        return scores
+        meant = ledger.visits[-1].scene
+        ranks = [
+            2 if v.scene == meant else vague * (weight.get(v.scene, 0) / 100 + 0.3 / (1 + v.scene))
+            for v in ledger.visits
+        ]
+        starts = np.array([visit.message for visit in ledger.visits])
+        visit_of = (starts.searchsorted(index.table[MESSAGE], "right") - 1).clip(0)
+        return _earliest_first(index, starts[visit_of]) * np.array(ranks)[visit_of]
 
-    @staticmethod
-    def _within(index: Index, start: int, end: int) -> Floats:
-        return np.where((index.table[MESSAGE] >= start) & (index.table[MESSAGE] < end), 1.0, 0.0)
 
-    def _beginnings(self, index: Index, start: int, end: int) -> Floats:
-        """Weights for a stretch of messages: its first ones before its last, and talk before long replies."""
-        table = index.table
-        later = (table[MESSAGE] - start).clip(0) / 12 + table[START] / 1000 + (table[VOICE] == 0) / 2
-        weights: Floats = self._within(index, start, end) / (1 + later)
-        return weights
+def _stretch(index: Index, start: int, end: int) -> Floats:
+    """Puts the messages from `start` to `end` ahead of any match."""
+    is_within = (index.table[MESSAGE] >= start) & (index.table[MESSAGE] < end)
+    return np.where(is_within, 8 * _earliest_first(index, start), 0.0)
+
+
+def _earliest_first(index: Index, start: ArrayLike) -> Floats:
+    """Weights that favour the first messages from `start` on, the start of each, and talk over long replies."""
+    table = index.table
+    later = np.subtract(table[MESSAGE], start).clip(0) / 12 + table[START] / 1000 + (table[VOICE] == EXPOSITION) / 2
+    weights: Floats = 1 / (1 + later)
+    return weights

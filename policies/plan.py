@@ -51,8 +51,10 @@ def plan(request: ChatRequest, history: History, previous: State, policy: Policy
 
     if previous.fold and not _applies(previous.fold, history):
         previous = State(marks=previous.marks)
-    carried = deepest.tokens(history) - history.tokens(deepest.kept)
-    allowed = limits.allowed(history.tokens(deepest.kept), carried)
+    newest = next(at for at in reversed(range(len(history))) if not history.messages[at].is_result)
+    allowed = limits.allowed(
+        history.tokens(newest), history.messages[deepest.carrier].tokens * (deepest.carrier < newest)
+    )
     business = state_line(extras, policy, previous, history.turn)
     draft = Draft(
         history, policy, extras, limits, _marks(previous, extras, policy, deepest), deepest, allowed, business
@@ -141,23 +143,21 @@ def _is_outdated(draft: Draft, state: State) -> bool:
 
 
 def _early_reason(draft: Draft, fold: Fold | None) -> tuple[str, int] | None:
-    """Why the newest message calls for a fold below budget, and the first message that may stay."""
-    early, history = draft.policy.fold.early, draft.history
-    newest = len(history) - 1
-    if not early or draft.deepest.kept != newest or history.turn < 2 or (fold and fold.seen == len(history)):
+    """What calls for a fold below budget since the last one, and the first message that may stay."""
+    early, history, since = draft.policy.fold.early, draft.history, fold.seen if fold else 1
+    if not early or draft.in_tool_loop or history.turn < 2:
         return None
-    ledger = draft.ledger(len(history))
+    ledger, reasons = draft.ledger(len(history)), []
     visit = ledger.visits[-1]
-    if visit.message == newest and _EARLY_REASONS.get(visit.cause) in early:
-        return "the scene changed" if visit.cause != "closing" else "the task was closed", newest
-    for change in ledger.changes[::-1] if "withdrawal" in early else ():
-        if ledger.items[change.new].message != newest:
-            break
-        if change.kind == "withdrawn":
-            return "the user withdrew a request", newest
-        if change.kind == "replaced":
-            return "the user replaced a value", history.opening_of(ledger.items[change.old].turn + 1)
-    return None
+    if visit.message >= since and _EARLY_REASONS.get(visit.cause) in early:
+        reasons.append(("the task was closed" if visit.cause == "closing" else "the scene changed", visit.message))
+    for change in ledger.changes if "withdrawal" in early else ():
+        old, new = ledger.items[change.old], ledger.items[change.new]
+        if new.message >= since and change.kind == "withdrawn":
+            reasons.append(("the user withdrew a request", new.message))
+        elif new.message >= since and change.kind == "replaced":
+            reasons.append(("the user replaced a value", history.opening_of(old.turn + 1)))
+    return max(reasons, key=lambda reason: reason[1], default=None)
 
 
 def _marks(previous: State, extras: Extras, policy: Policy, deepest: Cut) -> tuple[Mark, ...]:

@@ -60,6 +60,7 @@ class Fold(Shared, frozen=True):
     clips: tuple[tuple[int, int, int], ...] = ()  # message, characters left, tokens saved
     unpinned: int = 0  # pins that did not fit
     anchor: int = 0
+    noted: int = 0  # tokens of all the notes before it
 
     @property
     def cut(self) -> Cut:
@@ -83,6 +84,11 @@ class State(Struct, frozen=True):
     fold: Fold | None = None
     notes: tuple[Block, ...] = ()
     marks: tuple[Mark, ...] = ()
+
+    @property
+    def noted(self) -> int:
+        """Tokens of all the notes that the conversation has had."""
+        return (self.fold.noted if self.fold else 0) + sum(note.tokens for note in self.notes)
 
     @property
     def blocks(self) -> tuple[Block, ...]:

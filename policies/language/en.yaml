@@ -28,7 +28,7 @@ cues:
     - '{start}(?:what|which|who|whose|where|why|how)(?:''s| is| are| was| were| do| does| did| can| should| about| many| much| long)\b'
     - '{start}(?:(?:do|does|did|can|could|should|would|will) (?:you|i|we|they|all)|is (?:it|there|this|that)|are (?:there|you|all))\b'
   request:
-    - '{start}(?:can|could|would|will) you\b'
+    - '\b(?:can|could|would|will) you\b'
     - '{i} (?:want|need|like to|love to|looking|trying|planning|hoping|wondering|thinking (?:of|about))\b'
     - '{start}(?:help|tell|show|give|find|write|explain|describe|list|create|make|fix|add|build|implement|book|plan|draft|compare|recommend|suggest|let''s)\b'
   first_person: ['\b(?:i|my|we|our|mine|myself)\b']
@@ -51,12 +51,14 @@ cues:
     - '{start}(?:(?:reply|answer|respond|speak|talk)(?: to me)? (?:only )?(?:in|with|using|briefly)|keep (?:it|them|(?:your |the |all )?(?:answers|replies|responses)) \w+|be (?:brief|concise|formal))\b'
     - '{start}use [\w -]{2,30}(?:,? (?:not|instead of|rather than|only)\b| units| spelling| time| format)'
     - '{start}no [a-z -]{3,30},? (?:please|ever)\b'
+    - '\b(?:give|show|quote|put|keep|write|list)(?: me)?(?: all| any| the)? (?:measurements|prices|amounts|times|dates|units|temperatures|distances|answers|replies|everything) in\b'
     - '{i} (?:want|need|like|expect) to be (?:copied|cc''?e?d|notified|informed|included|kept|called|addressed)\b'
   health:
     - '{i}(?: an?)? (?:\w+ ){0,2}(?:allergic|intolerant|diabetic|vegan|vegetarian|pescatarian|co?eliac|pregnant|asthmatic|colou?r-?blind|deaf|blind|dyslexic|epileptic|sober)\b'
     - '{i} (?:have|has|got|get|suffer from|developed|been diagnosed with) (?:\w+ ){0,4}(?:allerg\w+|intolerance|diabetes|asthma|co?eliac|epilepsy|hypertension|high blood pressure|arthritis|migraines|disability|sensitivity|sickness|phobia)\b'
     - '\bmy (?:\w+ ){1,2}(?:is|are|has|have) (?:\w+ ){0,3}(?:allergic|allergy|intolerant|diabetic)\b|\bmy (?:\w+ ){0,2}(?:allerg\w+|intolerance|dietary restrictions?)\b'
     - '{i} (?:{not} (?:eat|drink|consume|digest|tolerate)|(?:keep|eat|eat only|only eat) (?:kosher|halal)|(?:follow|on|adhere to|stick to) an? [\w ,-]{0,40}diet|use a wheelchair)\b'
+    - '\b(?:doctor|dentist|dietitian|physio\w*|gp) (?:said|says|told me|wants me)\b.{0,20}\b(?:no|not|never|avoid|stop|cut|off)\b'
     - '\b(?:gives?|makes?) me (?:hives|a rash|migraines|sick|ill|nauseous)\b|{start}(?:allergic to|\w+ allergy)\b'
   # A taste or a principle, strong enough to rule options out.
   preference:
@@ -84,17 +86,20 @@ cues:
     - '\b(?:no (?:later|earlier|more|less) than|at (?:most|least|the latest)|under|below|within|max(?:imum)?|min(?:imum)?|up to|only|must|exactly|or (?:else )?cancel|otherwise|deadline|budget|has to|needs? to be)\b'
   correction:
     - '{start}(?:actually|sorry|oops|wait|no,|nope|correction|my (?:bad|mistake)|hold on|update:)'
-    - '\b(?:instead|i meant?|make (?:it|that|them)|(?:change|switch|update|correct|move|push|bump|raise|lower)d? (?:\w+ ){0,4}to|scratch that|on second thoughts?|changed my mind|typo|should (?:be|have been|read)|rather than|is now|has changed|was wrong|got (?:it|that) wrong)\b'
+    - '\b(?:instead|i meant?|make (?:it|that|them)|(?:change|switch|update|correct|move|push|bump|raise|lower)d? (?:\w+ ){0,4}to|scratch that|on second thoughts?|typo|should (?:be|have been|read)|rather than|is now|has changed|was wrong|got (?:it|that) wrong)\b'
     - ', not (?:the )?\S+(?: \S+)?$'
   # Narrows an earlier value without saying that it was wrong.
   amendment: ['\b(?:only|just) \W?\d']
   addition: ['\b(?:another|also|second|other|additional|as well|too)\b']
   withdrawal:
     - '\b(?:never ?mind|nvm|forget (?:it|that|about|the)|scrap (?:it|that|the)|call it off|don''?t bother|disregard|no longer (?:want|need)|i take (?:it|that) back|withdraw (?:my|the|that))\b'
-    - '\b(?:don''?t|do not) (?:want|need)\b.{0,40}\b(?:any ?more|after all)\b|\b(?:keep|keeping) (?:it|them)\b.{0,12}\bafter all\b'
+    - '\b(?:don''?t|do not) (?:want|need)\b.{0,40}\b(?:any ?more|after all)\b|\b(?:keep|keeping|hang on to|hold on to)\b.{0,30}\bafter all\b|\bchanged my mind\b'
     - '{start}(?:actually\W+)?(?:cancel|drop|skip) (?:it|that|the|my|this)\b|\byou can stop\b|\bno need to\b.{0,40}\bany ?more\b'
+  condition: ['\b(?:if|unless|otherwise|in case)\b|, or\b']
+  reminder: ['\b(?:don''?t|do not|never) forget\b']
+  follow_up: ['\b(?:again|instead|each|both|either|cheaper|better|so far|in total|altogether)\b|{start}(?:and|so|then)\b.{0,30}$|\b(?:i|we)\b.*\bthe\b']
   called_off: ['\b(?:cancell?ed|withdrawn|void(?:ed)?|refunded|closed|aborted)\b']
-  temporary: ['\b(?:for now|for today|just (?:for )?this (?:once|time|one)|this time|temporar(?:y|ily)|for the moment|for the time being|one-time|verification code|otp|today only)\b']
+  temporary: ['\b(?:for now|for today|just (?:for )?this (?:once|time|one)|temporar(?:y|ily)|for the moment|for the time being|one-time|verification code|otp|today only)\b']
   unfinished: ['\b(?:still (?:need|have) to|to-?do|not (?:yet|done)|haven''t (?:\w+ ){1,4}yet|remind me to|follow up|get back to (?:you|me)|come back to (?:this|that) later)\b']
   closing: ['\b(?:that''?s (?:all|it|everything)|that (?:is|will be|would be) all|all (?:done|set|sorted)|thanks?(?: you)?\W+(?:done|bye|solved)|problem solved|good ?bye|bye)\b']
   new_topic:
@@ -111,6 +116,7 @@ cues:
     - '\b(?:what|which|that|thing|one) (?:did )?(?:i|we) (?:sa(?:y|id)|told you|gave you|mentioned|asked|discussed|talked about|agreed|decided)\b|\b(?:earlier|so far|again)\?$'
     - '\b(?:summari[sz]e|summary of|recap)\b.{0,60}\b(?:my|our|we|i)\b'
   past: ['\b(?:did|was|were|had|ago|last (?:week|month|year|time|\w+day)|(?:have|has) (?:i|we|my)|(?:i|we)(?:''ve| have)? (?:\w+ly )?(?:\w{2,}ed|took|went|bought|got|made|met|saw|spent|read|gave|flew|wrote|paid|built|chose|set|ran|won|sent|lost))\b']
+  your_words: ['\byou(?: had| have|''ve)? (?:\w+ly )?(?:said|told|gave|mentioned|recommended|suggested|provided|proposed|wrote|listed|quoted)\b|\bdid you (?:say|tell|give|mention|recommend|suggest)\b|\byour (?:earlier|previous|last) \w+']
   own_affairs: ['\b(?:am i|do i (?:have|own|currently|usually|still|live|work|like|prefer))\b|{start}(?:what|which|when|where|who|how)\b.{0,50}(?:''s|\b(?:is|are|does|do)) (?:my|our)\b|{start}(?:tell|give|show|remind|send|read|repeat|confirm|list)(?: me| back)?(?: \w+){0,3} (?:my|our)\b|{start}how (?:many|much|long|often|old)\b.*\b(?:i|my|me)\b']
   paste:
     - '\b(?:readme|document|docs?|article|e-?mail|letter|logs?|text|passage|file|page|post|transcript|excerpt|snippet|results?|output|contract|policy|guide|manual|following|pasted?|pasting|forwarded|says|reads|wrote|translate|summari[sz]e|proofread)\b[^.!?:]{0,50}:\s*$'
@@ -181,7 +187,7 @@ fields:
       - '\bput ([^;!?]{2,100}) on the (?:invoice|receipt)'
   budget:
     single: false
-    patterns: ['\b(?:budget|spend (?:up to|at most|more than|over)|price limit)\b[^\d.;]{0,24}(\d(?:[\d,.]*\d)?|\w+ (?:hundred|thousand))']
+    patterns: ['\b(?:budget|spend (?:up to|at most|more than|over)|price limit)\b[^\d.;]{0,24}(\d(?:[\d,.]*\d)?|\w+ (?:hundred|thousand))', '\b(?:max(?:imum)?|under|below|at most|no more than|not over) [$€£]?(\d(?:[\d,.]*\d)?)(?: ?(?:dollars|euros|pounds|bucks|yuan)|[,;.]|$)']
   deadline:
     single: false
     patterns: ['\b(?:no later than|not later than|deadline(?:{is}| of )|due (?:by|on)|(?:arrives?|delivered|here|done|ready|need it) (?:by|before)) ?([^,;!?]{3,40})', '\b(?:by|before) (\d{1,2}(?::\d\d| ?[ap]m)[^,;!?]{0,20})']

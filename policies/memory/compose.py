@@ -34,12 +34,8 @@ class Composer:
 
     def compose(self, soft_room: int, profile: Sequence[Line], summaries: Sequence[ModelSummary]) -> None:
         """Pins may use all of `room`. Everything else stays within `soft_room`."""
-        layers, settings = self.assessor.policy.layers, self.assessor.policy.memory
-        scored = [
-            (self.assessor.score(item), item) for item in self.quoter.ledger.items if self._is_folded(item.message)
-        ]
-        scored = [entry for entry in scored if entry[0] >= settings.drop_below]
-        scored.sort(key=lambda entry: (-entry[0], -entry[1].importance, -entry[1].number))
+        layers = self.assessor.policy.layers
+        scored = self._candidates()
         before = self.room
         pins = [entry for entry in scored if entry[1].pinned]
         self._fill(pins, self._share(layers.pinned), misses=len(pins) // 8 + _MISSES)
@@ -54,6 +50,19 @@ class Composer:
         self._fill(facts, self._share(layers.facts) + self._spare // 2)
         covered = self._model_summaries(summaries)
         self._extractive_summary([entry for entry in rest if entry[1].message >= covered], self._share(layers.summary))
+
+    def _candidates(self) -> list[tuple[int, Item]]:
+        """Folded items with their scores, best first. One that is wholly replaced comes only with its replacement."""
+        ledger, lowest = self.quoter.ledger, self.assessor.policy.memory.drop_below
+        scored = [
+            (score, item)
+            for item in ledger.items
+            if (score := self.assessor.score(item)) >= lowest
+            and self._is_folded(item.message)
+            and item.number not in ledger.repeated
+            and not (item.number in ledger.changed and ledger.is_replaced(item))
+        ]
+        return sorted(scored, key=lambda entry: (-entry[0], -entry[1].importance, -entry[1].number))
 
     def _share(self, share: float) -> int:
         return int(share * self.working_memory)
@@ -108,7 +117,7 @@ class Composer:
         if item.speaker != "user" and self.quoter.overriding(item.message, item.said.text):
             return None
         usual: Layer = "rule" if item.said.kind == "rule" else "detail" if last.state == "pending" else "fact"
-        linked = any(item.number in (change.old, change.new) for change in self.quoter.ledger.changes)
+        linked = item.number in self.quoter.ledger.changed or item.number in self.quoter.ledger.made
         # Whatever overrides or is overridden shares one layer, so that the newest is read last.
         line = self.quoter.item("fact" if linked else layer or usual, item, last.event, self.assessor.score(item))
         return replace(line, state=last.state)

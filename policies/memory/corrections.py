@@ -6,6 +6,7 @@ from policies.memory.items import Change, Item
 from policies.memory.statements import EXACT_KINDS
 from policies.policy import Memory
 from policies.text.lexicon import Value, lexicon, plain
+from policies.text.matching import holds
 from policies.text.terms import terms
 
 _LOOK_BACK_ITEMS = 400
@@ -59,7 +60,7 @@ def _same_field(new: Item, items: Sequence[Item], latest: Mapping[str, int], set
         else:
             single = key in lexicon().single_fields
         was = next(held for name, held in keys_of(old) if name == key)
-        if (single or corrects) and normal(was.text) not in normal(value.text):
+        if (single or corrects) and not holds(plain(value.text), plain(was.text)):
             yield Change("replaced", old.number, new.number, was.text, value.text)
 
 
@@ -99,14 +100,21 @@ def _corrected(new: Item, earlier: Sequence[Item], changed: Mapping[int, tuple[C
 
 def _withdrawn(new: Item, earlier: Sequence[Item]) -> Iterator[Change]:
     topic = set(terms(lexicon().without("withdrawal", new.said.text)))
-    open_to_it = [item for item in earlier if item.said.kind == "rule" or item.said.cues & {"request", "question"}]
+    open_to_it = [item for item in earlier if _can_be_withdrawn(item)]
     targets = [item for item in open_to_it if topic and len(topic.intersection(item.said.terms)) * 2 > len(topic)]
     if not targets:
         requests = [item for item in open_to_it if item.said.kind != "rule"]
         typed = [item for item in requests if any(field.kind == "request_type" for field in item.said.fields)]
+        typed += [item for item in requests if item.pinned and not topic]
         targets = typed[:1] or [item for item in requests[:1] if new.turn - item.turn <= _NEAR_TURNS]
     for item in targets[:3]:
         yield Change("withdrawn", item.number, new.number)
+
+
+def _can_be_withdrawn(item: Item) -> bool:
+    is_typed = any(field.kind == "request_type" for field in item.said.fields)
+    asks = is_typed or bool(item.said.cues & {"request", "question"})
+    return item.said.kind == "rule" or (asks and "withdrawal" not in item.said.cues)
 
 
 def _live_values(item: Item, family: str, changed: Mapping[int, tuple[Change, ...]]) -> list[Value]:

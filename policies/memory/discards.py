@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from policies.memory.items import Item
-from policies.memory.quoting import holds, is_discarded
+from policies.memory.quoting import is_discarded
 from policies.memory.statements import EXACT_KINDS
 from policies.state import Discard, Extras
+from policies.text.matching import holds
 from policies.text.split import sentences
 from policies.text.terms import terms
 from policies.wire.message import Message

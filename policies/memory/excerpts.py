@@ -66,7 +66,8 @@ def quote_passages(
         later = quoter.overriding(at, text)
         remark = f"but see turn {later[-1].turn}" if later else ""
         line = quoter.span(layer, at, start, text, reason, score=min(100, round(score * 60)), remark=remark)
-        missing = [item for item in later if not shown.is_visible(item.message) and item.number not in overrides]
+        # Also when the prompt holds them already: the note comes after, and the newest word has to be read last.
+        missing = [item for item in later if item.number not in overrides]
         companions = [quoter.item(layer, item, f"overrides turn {line.turn}") for item in missing]
         cost += sum(map(quoter.cost, companions)) + len(line.remark) // 2
         if cost <= room and all(quoter.allows(companion.text) for companion in companions):

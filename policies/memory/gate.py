@@ -9,6 +9,7 @@ from policies.memory.statements import Statement
 from policies.wire.message import Message
 
 _ASKS = frozenset({"question", "request", "own_affairs", "backreference", "return", "turn_reference"})
+_OF_US = frozenset({"own_affairs", "your_words"})
 _BRIEF_TERMS = 14
 _FOLLOW_UP_TERMS = 4
 # Shares of the message's words, weighted by rarity, that one passage holds.
@@ -35,7 +36,7 @@ class Gate:
             return True
         if self.cues & {"backreference", "return"}:
             return len(self.search.terms) <= 2 * _BRIEF_TERMS or self._folded_match_better
-        is_personal = any({"first_person", "past"} <= q.cues or "own_affairs" in q.cues for q in self._questions)
+        is_personal = any({"first_person", "past"} <= q.cues or q.cues & _OF_US for q in self._questions)
         return is_personal and self._is_bare and self._visible_coverage < _MOST
 
     @cached_property
@@ -43,11 +44,15 @@ class Gate:
         """From 0 to 1: how likely it is that folded passages would help although nobody asked for them."""
         search = self.search
         if self._stands_alone:
-            shares_words = search.coverage > _SOME and search.rare_words > 0.6 and self._folded_match_better
+            shares_words = self.names_folded and search.rare_words > 0.6
             if shares_words or (self._visible_coverage < _SOME and search.nearest > _NEAR_COSINE):
                 return 1 if self._is_bare else 0.6
-        is_match = search.coverage >= _MUCH and search.rare_words > 1.5 and self._folded_match_better
-        return search.coverage / 4 if is_match else 0
+        return search.coverage / 4 if self.names_folded and search.coverage >= _MUCH and search.rare_words > 1.5 else 0
+
+    @property
+    def names_folded(self) -> bool:
+        """Whether a good part of what the message names is found in one folded passage."""
+        return self.search.coverage > _SOME and self._folded_match_better
 
     @cached_property
     def _questions(self) -> list[Statement]:

@@ -25,6 +25,7 @@ class Ledger:
     visits: list[Visit] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     changed: dict[int, tuple[Change, ...]] = field(default_factory=dict)  # by the item that is overridden
+    made: dict[int, tuple[Change, ...]] = field(default_factory=dict)  # by the item that overrides
     uses: dict[int, tuple[int, ...]] = field(default_factory=dict)  # turns at which an item came up again
     repeated: dict[int, int] = field(default_factory=dict)  # an item, and the later one that says the same
     _latest: dict[str, int] = field(default_factory=dict)  # by field or key
@@ -33,17 +34,18 @@ class Ledger:
     _patterns: dict[str, int] = field(default_factory=dict)
 
     def linked(self, number: int) -> list[int]:
-        """An item with all that it overrides and that overrides it: none of them reads right alone."""
-        group = [number]
-        for member in group:
-            for change in self.changes:
-                if member in (change.old, change.new):
-                    group += [other for other in (change.old, change.new) if other not in group]
-        return group
+        """An item with what it overrides, and with all that overrides those: none of them reads right alone."""
+        group = dict.fromkeys([number, *(change.old for change in self.made.get(number, ()))])
+        waiting = list(group)
+        while waiting:
+            later = [change.new for change in self.changed.get(waiting.pop(), ()) if change.new not in group]
+            group.update(dict.fromkeys(later))
+            waiting += later
+        return list(group)
 
     def corrected(self, item: Item) -> list[Item]:
         """The earlier items whose values `item` replaces or amends."""
-        return [self.items[c.old] for c in self.changes if c.new == item.number and c.kind != "withdrawn"]
+        return [self.items[change.old] for change in self.made.get(item.number, ()) if change.kind != "withdrawn"]
 
     def is_replaced(self, item: Item) -> bool:
         """Whether nothing that made `item` a fact is left."""
@@ -96,6 +98,7 @@ class Ledger:
             old = self.items[change.old]
             self.changes.append(change)
             self.changed[old.number] = (*self.changed.get(old.number, ()), change)
+            self.made[item.number] = (*self.made.get(item.number, ()), change)
             pinned = item.pinned or old.pinned
             item = structs.replace(item, importance=max(item.importance, old.importance), pinned=pinned)
         return item

@@ -1,6 +1,5 @@
 """Turning items and passages into lines, and filling a layer with them."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -10,6 +9,7 @@ from policies.memory.items import Item
 from policies.memory.ledger import Ledger
 from policies.memory.lifecycle import mark_at
 from policies.state import Discard, Layer, Line, Mark
+from policies.text.matching import holds, whole_value
 from policies.tokens import Counter, counter
 
 REPLACED = "[replaced]"
@@ -24,15 +24,6 @@ def label_tokens(speaker: str) -> int:
 
 def day(timestamp: float) -> str:
     return datetime.fromtimestamp(timestamp, UTC).date().isoformat()
-
-
-def whole_value(value: str) -> re.Pattern[str]:
-    """Matches `value`, but not 598 inside 5980 or red inside hundred."""
-    return re.compile(rf"(?<![A-Za-z\d])(?<!\d[.,]){re.escape(value)}(?![A-Za-z\d]|[.,]\d)", re.IGNORECASE)
-
-
-def holds(text: str, value: str) -> bool:
-    return value.lower() in text.lower() and whole_value(value).search(text) is not None
 
 
 def is_discarded(text: str, discards: Iterable[Discard]) -> bool:
@@ -80,12 +71,11 @@ class Quoter:
         found: dict[int, Item] = {}
         for change in self.ledger.changes:
             old, new = self.ledger.items[change.old], self.ledger.items[change.new]
-            if change.old in found:
+            # "2" or "red" may have meant something else before; a long value cannot have.
+            in_reach = (at >= old.message or len(change.value) >= _DISTINCTIVE_CHARS) and at < new.message
+            is_affected = in_reach and (holds(text, change.value) if change.value else at <= old.message + 1)
+            if is_affected or change.old in found:
                 found[new.number] = new
-            elif at < new.message and (holds(text, change.value) if change.value else at <= old.message + 1):
-                # "2" or "red" may have meant something else before; a long value cannot have.
-                if at >= old.message or len(change.value) >= _DISTINCTIVE_CHARS:
-                    found[new.number] = new
         return list(found.values())
 
     def _date(self, at: int) -> str:

@@ -62,16 +62,16 @@ class Search:
         shared = (sorted(wanted.intersection(passage.terms)) for m in messages for passage in passages(m))
         return max((sum(map(weights.__getitem__, held)) for held in shared), default=0) / self._total_weight
 
-    def scores(self) -> Floats:
-        """From 0 to about 2 for each passage."""
+    def scores(self, *, of_replies: bool = False) -> Floats:
+        """From 0 to about 2 for each passage. Long replies count less, unless the question is `of_replies`."""
         scores = _scaled(self._only_usable(self._match.bm25()))
         weight = self.settings.embeddings * (self._latin_share if self.similarities is None else 1)
         if weight:
             scores = (1 - weight) * scores + weight * _scaled(self._closeness())
-        scores = _scaled(
-            scores * np.array([_EXPOSITION_WEIGHT, 1, self.settings.first_person])[self.index.table[VOICE]]
-        )
-        return scores + self.settings.neighbours * self._only_usable(self._neighbour_credit(scores))
+        voices, exposition = self.index.table[VOICE], 1.2 if of_replies else _EXPOSITION_WEIGHT
+        scores = _scaled(scores * np.array([exposition, 1, self.settings.first_person])[voices])
+        credit = self._neighbour_credit(scores) * np.where(voices == EXPOSITION, exposition**2, 1)
+        return scores + self.settings.neighbours * self._only_usable(credit)
 
     def _only_usable(self, values: Floats) -> Floats:
         return values if self.usable is None else values * self.usable
@@ -96,7 +96,7 @@ class Search:
     def _neighbour_credit(self, scores: Floats) -> Floats:
         """An answer often lies a few short turns from the words asked about, so the best matches light up theirs.
 
-        Answers tend to follow rather than lead, to be talk rather than exposition, and to hold figures.
+        Answers tend to follow rather than lead, and to hold figures.
         """
         table = self.index.table
         seeds = np.argsort(-scores, kind="stable")[:_SEEDS, None]
@@ -106,7 +106,7 @@ class Search:
         shares = scores[seeds] ** 2 / (1 + distance / _HALF_CREDIT_MESSAGES) * np.where(messages_on < 0, 0.85, 1)
         credit = np.zeros(len(scores))
         np.maximum.at(credit, near.ravel(), shares.ravel())
-        return credit * np.where(table[VOICE] == EXPOSITION, 0.4, 1) * np.where(table[FIGURES], 1.17, 0.83)
+        return credit * np.where(table[FIGURES], 1.17, 0.83)
 
 
 def query_text(question: str) -> str:

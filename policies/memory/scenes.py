@@ -12,7 +12,20 @@ from policies.text.terms import terms
 Cause = Literal["start", "named", "announced", "detected", "closing", "return"]
 
 _RECENT_MESSAGES = 6
-_CONTINUES = frozenset({"anaphora", "correction", "amendment", "withdrawal", "backreference", "closing"})
+_RECENT_VISITS = 20
+_CONTINUES = frozenset(
+    {
+        "anaphora",
+        "correction",
+        "amendment",
+        "withdrawal",
+        "backreference",
+        "closing",
+        "own_affairs",
+        "your_words",
+        "follow_up",
+    }
+)
 
 
 class Visit(NamedTuple):
@@ -53,9 +66,12 @@ def next_visit(
     if tags and not cues & _CONTINUES and _follows_closing(history, at):
         return visit("closing")
     asked = [s for s in own if s.cues & {"question", "request"}]
-    if asked and not asked[0].cues & _CONTINUES and _is_new(history, at, set(tags), visits[-1]):
-        return visit("detected")
-    return None
+    if not asked or any(statement.cues & _CONTINUES for statement in own[own.index(asked[0]) :]):
+        return None
+    if not _is_new(history, at, set(tags), visits[-1]):
+        return None
+    resumed = max(reversed(visits[-_RECENT_VISITS:]), key=lambda earlier: len(tags & earlier.tags))
+    return visit("return", resumed.scene) if len(tags & resumed.tags) * 2 >= len(tags) else visit("detected")
 
 
 def _scene_meant(text: str, visits: Sequence[Visit], first: bool) -> int:
@@ -72,8 +88,8 @@ def _follows_closing(history: History, at: int) -> bool:
 
 def _is_new(history: History, at: int, tags: set[int], current: Visit) -> bool:
     known = tags & current.tags
-    for message in history.messages[max(current.message, at - _RECENT_MESSAGES) : at]:
+    for message in history.messages[max(current.message, at - _RECENT_MESSAGES) : at][::-1]:
         known |= shared_terms(tags, message)
-        if len(known) * 4 > len(tags):
+        if len(known) * 5 > len(tags):
             return False
     return bool(tags)

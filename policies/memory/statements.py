@@ -86,17 +86,23 @@ def _user_statement(start: int, text: str, own: bool, settings: Memory) -> State
         fields += tuple(_policy_fields(text, settings))
     if any(re.search(pattern, plain(text), re.IGNORECASE) for pattern in settings.rule_patterns):
         cues |= {"rule"}
+    if "withdrawal" in cues:
+        # "Never mind" is no rule; "don't forget it" and "if it is late, forget it" withdraw nothing.
+        rest = lexicon().cues(lexicon().without("withdrawal", text))
+        cues -= {"withdrawal"} if cues & {"condition", "reminder"} else {"rule"} - rest
     if "question" in cues:  # "what is the cheapest?" is no wish
         fields = tuple(field for field in fields if field.kind != "tier" or "request" in cues)
     names = {field.kind for field in fields} | {value.kind for value in scan.values if value.kind == "path"}
     pinned = any(settings.fields[n].pinned if n in settings.fields else n in settings.pinned_fields for n in names)
     kind, importance = _classify(cues, scan.values, bool(fields))
+    pinned |= "withdrawal" in cues and "question" not in cues  # whatever it takes back must never show without it
     if pinned:
         importance = max(importance, 90)
     lasting = kind == "rule" or bool(names & _LASTING_FIELDS) or ("identity" in cues and "question" not in cues)
     pinned = (pinned or importance == 100) and kind != "temporary"
     lasting = lasting and kind != "temporary"
-    return Statement(start, text, kind, importance, pinned, lasting, True, cues, scan.values, fields, scan.key, tuple(terms(text)))  # fmt: skip
+    found = scan._replace(cues=cues, fields=fields)
+    return Statement(start, text, kind, importance, pinned, lasting, True, *found, tuple(terms(text)))
 
 
 def _classify(cues: frozenset[str], values: tuple[Value, ...], has_field: bool) -> tuple[Kind, int]:
@@ -106,7 +112,7 @@ def _classify(cues: frozenset[str], values: tuple[Value, ...], has_field: bool) 
         return "temporary", 70
     if "standing" in cues and (stated or "request" in cues):
         return "rule", 100
-    if stated and cues & {"rule", "health"}:
+    if (stated and "rule" in cues) or (not asks and "health" in cues):
         return "rule", 100
     if stated and "reaction" not in cues and "withdrawal" not in cues and cues & {"preference", "liking"}:
         return "rule", 85 if "preference" in cues else 55

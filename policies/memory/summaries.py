@@ -8,12 +8,13 @@ from policies.cuts import cuts
 from policies.history import History
 from policies.memory.items import Change
 from policies.memory.ledger import Ledger, ledger_of
-from policies.memory.quoting import holds, is_discarded, whole_value
+from policies.memory.quoting import is_discarded
 from policies.memory.statements import statements
 from policies.policy import Policy
 from policies.render import render
 from policies.state import Discard, Line, ModelSummary
 from policies.text.lexicon import lexicon, plain
+from policies.text.matching import holds, whole_value
 from policies.text.split import sentences
 from policies.text.terms import terms
 from policies.tokens import counter

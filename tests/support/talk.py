@@ -6,7 +6,8 @@ import random
 _WORDS = {
     "en": "garden river music history painting weather cooking travel mountain library festival ocean poetry bridge "
     "forest market theatre village harvest island museum sunrise pottery language valley orchestra lantern meadow",
-    "zh": "花园 河流 音乐 历史 绘画 天气 烹饪 旅行 高山 图书 节日 海洋 诗歌 桥梁 森林 市场 戏剧 村庄 丰收 岛屿 展览 日出 陶艺 语言",
+    "zh": "花园 河流 音乐 历史 绘画 天气 烹饪 旅行 高山 图书 节日 海洋 "
+    "诗歌 桥梁 森林 市场 戏剧 村庄 丰收 岛屿 展览 日出 陶艺 语言",
 }
 
 
