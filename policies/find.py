@@ -1,6 +1,7 @@
 """Where a phrase went."""
 
 import re
+from unicodedata import normalize
 
 from msgspec import Struct
 
@@ -25,17 +26,17 @@ class Finding(Struct, frozen=True):
 
 
 def find(explanation: Explanation, phrase: str) -> Finding:
-    """Case and the amount of white space do not matter."""
-    pattern = re.compile(r"\s+".join(map(re.escape, phrase.split())), re.IGNORECASE)
+    """Case, spacing and how an accent is encoded do not matter."""
+    pattern = re.compile(r"\s+".join(map(re.escape, normalize("NFC", phrase).split())), re.IGNORECASE)
     in_prompt = [
         Sighting(part.layer, part.turn, part.message, part.speaker, part.reason, _excerpt(found))
         for part in explanation.parts
-        if (found := pattern.search(part.text))
+        if (found := pattern.search(normalize("NFC", part.text)))
     ]
     quoted = {sighting.message for sighting in in_prompt}
     in_history = []
     for message in explanation.messages:
-        if found := pattern.search(message.text):
+        if found := pattern.search(normalize("NFC", message.text)):
             is_left_out = message.fate != "dropped" and message.message not in quoted
             reason = f"{message.reason}, but not these words" if is_left_out else message.reason
             in_history.append(

@@ -28,10 +28,15 @@ class Entry(NamedTuple):
 
 
 class _Loader(StrictLoader):
-    """A date stays as it was typed."""
+    """Gives only what JSON has: a date stays as it was typed, and an escaped surrogate pair is one character."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+def _text(_: _Loader, node: yaml.ScalarNode) -> str:
+    return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _text)
+_Loader.add_constructor(_STRING, _text)
 
 
 def read_entries(path: Path) -> list[Entry]:
@@ -78,7 +83,9 @@ def _json_entries(text: str, path: Path) -> Iterator[Entry]:
             data, at = decoder.raw_decode(text, at)
         except json.JSONDecodeError as error:
             place = f"column {error.colno}" if error.lineno == line else f"line {error.lineno}"
-            raise SettingsError(f"{path}, line {line}: not valid JSON: {error.msg} ({place})") from None
+            is_remark = text.startswith(("#", "//", "/*", "```"), error.pos)
+            cause = "it has no comments or Markdown fences" if is_remark else error.msg
+            raise SettingsError(f"{path}, line {line}: not valid JSON: {cause} ({place})") from None
         except ValueError as error:
             raise SettingsError(f"{path}, line {line}: {error}") from None
         yield Entry(data, line, {})

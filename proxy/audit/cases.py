@@ -92,14 +92,17 @@ def _regular(data: object) -> dict[str, Any]:
 def _message(message: dict[str, Any], place: str) -> dict[str, Any]:
     """`{user: text}` is short for `{role: user, content: text}`."""
     if "role" not in message:
-        if len(message) != 1 or "content" in message:
+        role = next((key for key in message if key in _ROLES or len(message) == 1), "content")
+        if role == "content":
             raise SettingsError(f"{place}: has no 'role'")
-        [(role, content)] = message.items()
-        message = {"role": role, "content": content}
+        others = {key: value for key, value in message.items() if key != role}
+        if others.keys() & {"content", *_ROLES}:
+            raise SettingsError(f"{place}: holds two messages; give each an entry of its own")
+        message = {"role": role, "content": message[role], **others}
     if message["role"] not in _ROLES:
         raise SettingsError(f"{place}: unknown role {message['role']!r}; {nearest(message['role'], _ROLES)}")
     content = message.get("content")
     makes_call = message.get("tool_calls") or message.get("function_call") or message.get("refusal")
     if not (isinstance(content, str | list) or (content is None and makes_call)):
-        raise SettingsError(f"{place}: 'content' must be a text or a list of parts; in YAML, quote a text with ': '")
+        raise SettingsError(f"{place}: 'content' must be a text or a list of parts")
     return message

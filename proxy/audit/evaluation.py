@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from policies.history import History, empty_history
 from policies.policy import Policy
@@ -87,12 +88,13 @@ def contenders(baselines: dict[str, Policy], judged: dict[str, Policy], rates: R
 
 
 def mentions(texts: Iterable[str], phrase: str) -> bool:
-    """Case and the amount of white space do not matter, but 598 is not in 5980, nor red in hundred."""
+    """Case, spacing and Unicode form do not matter, but 598 is not in 5980, nor red in hundred."""
+    phrase = normalize("NFKC", phrase).strip()
     pattern = r"\s+".join(map(re.escape, phrase.split()))
-    edges = phrase.strip()[0], phrase.strip()[-1]
+    edges = phrase[0], phrase[-1]
     before = r"(?<!\d)(?<!\d[.,])" if edges[0].isdigit() else r"(?<![a-z])" if _is_latin(edges[0]) else ""
     after = r"(?!\d|[.,]\d)" if edges[1].isdigit() else r"(?![a-z])" if _is_latin(edges[1]) else ""
-    return any(re.search(before + pattern + after, text, re.IGNORECASE) for text in texts)
+    return any(re.search(before + pattern + after, normalize("NFKC", text), re.IGNORECASE) for text in texts)
 
 
 def _is_latin(character: str) -> bool:

@@ -1,7 +1,7 @@
 """Replaying many logged requests, oldest first."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -125,15 +125,23 @@ class Comparison:
         self._logged.budgets.add(logged.policy.budget.tokens)
         sent = State() if row["action"] == "shadowed" else record.state
         add(self._logged, logged, sent, row["tokens_sent"], row["action"])
-        # A display label changes when a chat branches, and no state hangs on it.
-        scope = row["kind"], row["user"], None if row["session"].startswith(LABEL_PREFIX) else row["session"]
         for variant, player, side in self._variants:
             policy = variant(logged.policy)
             arguments = self._reader.arguments(record, policy)
             side.budgets.add(policy.budget.tokens)
             try:
-                plan = player.play(arguments, extras_under(record, policy), scope).plan
+                plan = player.play(arguments, extras_under(record, policy), _scope(record)).plan
             except MessageTooLong:
                 side.refused += 1
             else:
                 add(side, arguments, plan.state, plan.tokens_sent, plan.action)
+
+
+def _scope(record: Record) -> Hashable:
+    """What state hangs on besides the history: a session id, or without one the business state sent inline."""
+    row = record.row
+    return (
+        row["kind"],
+        row["user"],
+        record.extras.business if row["session"].startswith(LABEL_PREFIX) else row["session"],
+    )

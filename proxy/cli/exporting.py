@@ -3,11 +3,12 @@
 import sys
 from dataclasses import replace
 
+from proxy.cli.options import check_filter
 from proxy.cli.output import inert, print_json
 from proxy.records import as_document
 from storage.database import Database
 from storage.pieces import Damaged
-from storage.records import Filter, NotFound, Record, Row, check_one_tenant, each_record, list_requests, read_record
+from storage.records import Filter, NotFound, Record, Row, each_record, list_requests, read_record
 
 
 class _Unwritable(Exception):
@@ -27,7 +28,7 @@ async def export_requests(database: Database, only: Filter) -> int:
         except OSError as error:
             raise _Unwritable(error) from None
 
-    await _newest(database, only)
+    await check_filter(database, only)
     try:
         await database.read(each_record, only, write)
     except _Unwritable as failure:
@@ -38,16 +39,9 @@ async def export_requests(database: Database, only: Filter) -> int:
 async def export_case(database: Database, only: Filter) -> int:
     from proxy.audit.export import as_case  # loads the engine, which a plain export does not need
 
-    newest = await _newest(database, replace(only, kind="chat"))
-    if newest is None:
+    await check_filter(database, only)
+    newest = await database.read(list_requests, replace(only, kind="chat"), 1)
+    if not newest:
         raise NotFound("no request of this session matches")
-    print_json(as_case(await database.read(read_record, newest["id"])), indent=None)
+    print_json(as_case(await database.read(read_record, newest[0]["id"])), indent=None)
     return 0
-
-
-async def _newest(database: Database, only: Filter) -> Row | None:
-    """A mistyped session must not look like one with nothing to export."""
-    await database.read(check_one_tenant, only)
-    if only.session and not await database.read(list_requests, Filter(only.tenant, only.session), 1):
-        raise NotFound(f"no session has the id {only.session!r}")
-    return next(iter(await database.read(list_requests, only, 1)), None)

@@ -5,7 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from proxy.cli.options import AsJson, ConfigFile, Db, Model, RequestId, Session, Since, Tenant, User, with_log
+from proxy.cli.options import (
+    AsJson,
+    ConfigFile,
+    Db,
+    Model,
+    RequestId,
+    Session,
+    Since,
+    Tenant,
+    User,
+    check_filter,
+    with_log,
+)
 
 if TYPE_CHECKING:
     from proxy.config.settings import Config
@@ -32,11 +44,11 @@ def list_(
 ) -> None:
     """List requests, newest first."""
     from proxy.cli.output import moment, print_json, print_table, shortened
-    from storage.records import Filter, check_one_tenant, list_requests
+    from storage.records import Filter, list_requests
 
     async def read(database: "Database", _: "Config") -> list[dict[str, Any]]:
         only = Filter(tenant, session, user, model, since=since)
-        await database.read(check_one_tenant, only)
+        await check_filter(database, only)
         return await database.read(list_requests, only, sample or limit, sample=bool(sample))
 
     rows = with_log(config, db, read)

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable
@@ -13,6 +12,7 @@ import typer
 if TYPE_CHECKING:
     from proxy.config.settings import Config
     from storage.database import Database
+    from storage.records import Filter
 
 T = TypeVar("T")
 
@@ -54,6 +54,8 @@ Since = Annotated[
 
 def with_log(config_file: Path | None, db: str | None, work: Callable[["Database", "Config"], Awaitable[T]]) -> T:
     """Runs `work` on the existing log that the options name."""
+    import asyncio
+
     from proxy.config.settings import load_config
     from storage.database import open_database
 
@@ -63,3 +65,12 @@ def with_log(config_file: Path | None, db: str | None, work: Callable[["Database
             return await work(database, config)
 
     return asyncio.run(run())
+
+
+async def check_filter(database: "Database", only: "Filter") -> None:
+    """A mistyped session must not look like one with nothing to show, nor two tenants' sessions like one."""
+    from storage.records import Filter, NotFound, check_one_tenant, list_requests
+
+    await database.read(check_one_tenant, only)
+    if only.session and not await database.read(list_requests, Filter(only.tenant, only.session), 1):
+        raise NotFound(f"no session has the id {only.session!r}")

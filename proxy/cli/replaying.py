@@ -18,13 +18,14 @@ from proxy.audit.replay import Replayed, at_logged_budget, check, what_if
 from proxy.audit.sending import SendFailed, Sending, ask
 from proxy.audit.traffic import Comparison, Recheck, Variant
 from proxy.cli.explaining import layer_of, print_header, quotation
+from proxy.cli.options import check_filter
 from proxy.cli.output import percent, print_json, print_side_by_side, print_table, progress, say
 from proxy.config.policy_book import load_policy
 from proxy.config.settings import Config
 from proxy.records import reply_text
 from storage.database import Database
 from storage.pieces import Damaged
-from storage.records import Filter, NotFound, Record, Row, check_one_tenant, count_requests, each_record
+from storage.records import Filter, NotFound, Record, Row, count_requests, each_record
 
 _STATUS = {"same": 0, "unplanned": 0, "different": 1, "erased": 3}
 _SIGNS = {"removed": "-", "added": "+"}
@@ -153,11 +154,10 @@ async def replay_traffic(
 
 
 async def _visit_all(database: Database, only: Filter, visit: Callable[[Row, Record | Damaged], None]) -> None:
-    await database.read(check_one_tenant, only)
+    await check_filter(database, only)
     total = await database.read(count_requests, only)
     if not total:
-        is_only_session = only.session and only.since is None
-        raise NotFound(f"no session has the id {only.session!r}" if is_only_session else "no logged request matches")
+        raise NotFound("no logged request matches")
     with progress("Replaying", total) as advance:
 
         def counted(row: Row, record: Record | Damaged) -> None:
