@@ -22,6 +22,9 @@ _THINKING_PARTS = ("thinking", "redacted_thinking")
 _NOT_SPEECH = re.compile(r"<(think|thinking|ctxfold-memory|ctxfold-note)>.*?(?:</\1>|\Z)", re.DOTALL)
 _ECHOED_LINE = re.compile(r"^\[turn \d+ (?:user|assistant|tool)\b.*$", re.MULTILINE)
 
+# A backslash or a surrogate pair, which stay; else a lone surrogate.
+_ESCAPE = re.compile(r"\\(?:(\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|u[dD][89a-fA-F]\w\w)")
+
 
 class Call(NamedTuple):
     id: str
@@ -121,6 +124,8 @@ def _calls(data: dict[str, Any]) -> Iterator[Call]:
         if isinstance(target, dict):
             arguments = target.get("arguments", target.get("input", ""))
             text = arguments if isinstance(arguments, str) else dump(arguments).decode()
+            # Arguments are JSON within JSON, and get parsed once more.
+            text = _ESCAPE.sub(lambda found: found[0] if found[1] else "?", text)
             yield Call(*(printable(str(value)) for value in (call.get("id", ""), target.get("name", ""), text)))
 
 

@@ -10,6 +10,7 @@ class EventReader:
         self._unfinished: list[bytes] = []
         self._data: list[bytes] = []
         self._after_return = False
+        self._opening_mark = BOM_UTF8  # only the first line may have one
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that `chunk` completes."""
@@ -19,8 +20,8 @@ class EventReader:
         self._after_return = chunk.endswith(b"\r")
         *lines, last = rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
         if lines:
-            lines[0] = b"".join([*self._unfinished, lines[0]]).removeprefix(BOM_UTF8)
-            self._unfinished.clear()
+            lines[0] = b"".join([*self._unfinished, lines[0]]).removeprefix(self._opening_mark)
+            self._unfinished, self._opening_mark = [], b""
         self._unfinished.append(last)
         events = []
         for line in lines:

@@ -13,8 +13,9 @@ from policies.wire.reply import StreamAssembler, message_of, overflow_in, usage_
 from policies.wire.request import read_request
 from policies.wire.sse import EventReader
 from policies.wire.values import BadRequest, dump, parse
+from tests.support.talk import assistant, tool_step, user
 from tests.support.upstream import event
-from tests.transport.support import CHAT, END, logged, streaming
+from tests.transport.support import CHAT, END, logged, long_talk, streaming
 
 ROUNDS = int(os.environ.get("CTXFOLD_FUZZ_ROUNDS", 1500))
 ENCODING = "cl100k_base_offline"
@@ -163,6 +164,18 @@ def test_any_stream_assembles_the_same_however_it_is_cut():
         assert assembled(in_pieces(rng, stream)) == whole
         assert parse(message_of(completion) or b'{"role":"assistant"}')["role"] == "assistant"
         assert all(count is None or 0 <= count < 2**31 for count in (*usage_of(completion), *usage_at_end(stream)))
+
+
+def test_a_byte_order_mark_counts_only_at_the_start():
+    lines = ["\ufeffdata: a\n\n".encode(), "\ufeffdata: b\n\n".encode()]
+    assert events_of(lines) == events_of([b"".join(lines)]) == [b"a"]
+
+
+async def test_half_an_emoji_in_a_folded_calls_arguments_does_no_harm(start, upstream):
+    proxy, step = await start(budget=1000), tool_step("post", {"text": "A-4471 🙂\\ud83d \ud83d"}, "done")
+    response = await proxy.http.post(CHAT, json={"messages": [user("Post it."), *step, assistant(), *long_talk()]})
+    assert response.status == 200
+    assert "post(text=A-4471 🙂\\ud83d ?)" in upstream.last.text
 
 
 def test_nesting_near_the_interpreters_own_limit_is_refused_like_any_other():
