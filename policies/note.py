@@ -156,7 +156,8 @@ class Notetaker:
         ]
         starts = np.array([visit.message for visit in ledger.visits])
         visit_of = (starts.searchsorted(index.table[MESSAGE], "right") - 1).clip(0)
-        return _earliest_first(index, starts[visit_of]) * np.array(ranks)[visit_of]
+        scores: Floats = _earliest_first(index, starts[visit_of]) * np.array(ranks)[visit_of]
+        return scores
 
 
 def _stretch(index: Index, start: int, end: int) -> Floats:
