@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from policies.schema import Settings, SettingsError, convert, nearest
 from policies.wire.request import ChatRequest, read_request
-from policies.wire.values import dump
+from policies.wire.values import dump, parse
 from proxy.audit.casefiles import PHRASE_KEYS, Entry, read_entries
 
 BUILT_IN = Path(__file__).with_name("evalset")
@@ -63,7 +63,7 @@ def _case(entry: Entry, path: Path) -> Case:
             messages.pop()
         if not any(message["role"] == "user" for message in messages):
             raise SettingsError("messages: there is no user message")
-        dump(spec.state)
+        parse(dump([spec.state, *messages]))  # refuses what the proxy would: a value that is not JSON, or deep nesting
         tools = {"tools": spec.tools} if spec.tools else {}
         request = read_request(dump({"model": spec.model, "messages": messages, **tools}))
     except (ValueError, TypeError) as error:  # TypeError: a YAML value that JSON has no form for

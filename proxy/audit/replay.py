@@ -11,6 +11,7 @@ from policies.explain import Explanation, Part, explain, prompt_parts
 from policies.fold import MessageTooLong
 from policies.plan import Plan, body_of, plan
 from policies.policy import Policy
+from policies.schema import SettingsError
 from policies.state import Extras, State
 from proxy.audit.logged import Arguments, Reader, was_planned
 from storage.records import Record
@@ -55,7 +56,7 @@ def check(record: Record, reader: Reader) -> Verdict:
         return Verdict("unplanned", record.manifest.reason)
     try:
         again = planned(reader.arguments(record), record.previous, record.extras)
-    except MessageTooLong as error:
+    except (MessageTooLong, SettingsError) as error:  # the second: another version's policy has other keys
         return Verdict("different", f"it is now refused: {error}")
     if hashlib.sha256(again.body).digest() == record.manifest.planned_sha256:
         return Verdict("same", replayed=again)

@@ -204,6 +204,7 @@ BOMB = (
         ("a.jsonl", '{"state":' * 100_000, "nested too deeply"),
         ("a.jsonl", f"{HELLO}\n// a remark", "line 2: not valid JSON: it has no comments"),
         ("a.yaml", "- messages:\n  - user: a\n    assistant: b", "line 2: messages[0]: holds two messages"),
+        ("a.jsonl", '{"messages": [{"user": ' + "[" * 200 + "]" * 200 + "}]}", "line 1: The body nests deeper"),
         ("a.jsonl", "\n", "holds no cases"),
         ("a.yaml", "- messages:\n  - user: a\n  - asistant: b", "line 3: messages[1]: unknown role 'asistant'"),
         ("a.yaml", "- messages:\n  - user: a\n  - user:", "line 3: messages[1]: 'content' must be a text"),

@@ -61,7 +61,8 @@ async def test_other_bytes_are_a_failure_with_a_diff(start, capsys):
     assert any(line.startswith("-") and "ZX-4471" in line for line in output.splitlines())
     recheck = Recheck()
     recheck.visit(changed.row, changed)
-    assert [fault["outcome"] for fault in recheck.faults] == ["different"]
+    recheck.visit(changed.row, replace(changed, policy_text=b'{"retired_key": 1}'))
+    assert [fault["outcome"] for fault in recheck.faults] == ["different", "different"]
 
 
 async def test_erased_is_not_a_mismatch_but_damaged_fails(start, db):
