@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from policies.history import History
-from policies.memory.recall import query_text
+from policies.memory.question import query_text
 from policies.text.lexicon import lexicon
 from policies.text.terms import terms
 from policies.wire.message import Message

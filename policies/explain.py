@@ -13,8 +13,8 @@ from policies.history import History
 from policies.memory.items import Item
 from policies.memory.ledger import ledger_of
 from policies.memory.lifecycle import Assessor, mark_at
+from policies.memory.question import query_text
 from policies.memory.quoting import is_discarded
-from policies.memory.recall import query_text
 from policies.memory.snapshots import scene_snapshots
 from policies.policy import Policy
 from policies.state import Block, Extras, Fold, Line, State

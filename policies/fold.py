@@ -8,8 +8,8 @@ from policies.cuts import Cut, cuts
 from policies.draft import FRAME_TOKENS, Draft
 from policies.memory.compose import Composer
 from policies.memory.lifecycle import Assessor
+from policies.memory.question import query_text
 from policies.memory.quoting import is_discarded
-from policies.memory.recall import query_text
 from policies.state import Fold, Line, State
 from policies.text.terms import terms
 from policies.tokens import counter

@@ -1,7 +1,6 @@
 """The note on the newest user message: what the application changed, and what is recalled for this turn."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,11 +8,12 @@ from numpy.typing import ArrayLike
 from policies.budget import Limits
 from policies.business import shown_state
 from policies.draft import FRAME_TOKENS, Draft
+from policies.lazy import lazy
 from policies.memory.excerpts import Shown, quote_passages, ranked
 from policies.memory.gate import Gate
 from policies.memory.index import EXPOSITION, MESSAGE, START, VOICE, Floats, Index, index_of
+from policies.memory.question import read_question
 from policies.memory.recall import Search
-from policies.memory.statements import statements
 from policies.policy import Policy
 from policies.state import Block, Fold, Layer, Line, State
 from policies.text.lexicon import lexicon
@@ -34,7 +34,7 @@ class Notetaker:
     draft: Draft
     state: State  # without a note on the newest message
 
-    @cached_property
+    @lazy
     def given(self) -> list[Line]:
         """Lines from outside the history that the prompt does not hold yet."""
         draft, extras = self.draft, self.draft.extras
@@ -44,7 +44,7 @@ class Notetaker:
             lines += [line for line in outside if (line.source, line.start) not in shown]
         return lines
 
-    @cached_property
+    @lazy
     def needed_tokens(self) -> int:
         """The room without which the note is not worth having, so that a fold has to make it."""
         count = counter(self.draft.history.encoding)
@@ -62,26 +62,24 @@ class Notetaker:
         note = self.draft.block("note", lines, room, self.draft.deepest.carrier)
         return note if note.lines else None
 
-    @cached_property
+    @lazy
     def _gate(self) -> Gate | None:
         fold, history, policy = self.state.fold, self.draft.history, self.draft.policy
         if not fold or "retrieve" not in policy.strategies or not len(index := index_of(history, fold.kept)):
             return None
         newest = self.draft.deepest.carrier
-        search = Search(index, history.messages[newest].text, policy.recall, self.draft.extras.similarities)
-        return Gate(
-            search,
-            statements(history.messages[newest], policy),
-            history.messages[max(fold.kept, newest - _VISIBLE_MESSAGES) : newest],
+        search = Search(
+            index, read_question(history.messages[newest].text), policy.recall, self.draft.extras.similarities
         )
+        return Gate(search, history.messages[max(fold.kept, newest - _VISIBLE_MESSAGES) : newest])
 
-    @cached_property
+    @lazy
     def _named_turn(self) -> int | None:
         gate = self._gate
-        turn = lexicon().turn_named(gate.search.text) if gate and "turn_reference" in gate.cues else None
+        turn = lexicon().turn_named(gate.question.text) if gate and "turn_reference" in gate.question.cues else None
         return turn if turn and turn < self.draft.history.turn else None
 
-    @cached_property
+    @lazy
     def _returns(self) -> bool:
         """Whether the user's words, or the scene that the client names, go back to an earlier scene."""
         draft = self.draft
@@ -90,13 +88,13 @@ class Notetaker:
             visit = draft.ledger(len(draft.history)).visits[-1]
             if visit.cause == "return" and visit.message == draft.deepest.carrier:
                 return True
-        return self._gate is not None and "return" in self._gate.cues
+        return self._gate is not None and "return" in self._gate.question.cues
 
     @property
     def _is_urgent(self) -> bool:
         return self._gate is not None and bool(self._named_turn or self._returns or self._gate.is_urgent)
 
-    @cached_property
+    @lazy
     def _recall_tokens(self) -> int:
         draft = self.draft
         if self._gate is None:
@@ -125,14 +123,17 @@ class Notetaker:
         assert self._gate
         search, history = self._gate.search, self.draft.history
         index = search.index
-        scores, reason = search.scores(of_replies="your_words" in self._gate.cues), "matches the newest message"
+        scores, reason = search.scores(), "matches the newest message"
         if self.draft.policy.scenes.archive and not self._is_urgent and not self._gate.names_folded:
             scores = scores * (index.table[MESSAGE] >= self.draft.ledger(len(history)).visits[-1].message)
         if self._named_turn:
             start, end = history.opening_of(self._named_turn), history.opening_of(self._named_turn + 1)
             scores, reason = scores + _stretch(index, start, end), f"turn {self._named_turn} is asked for"
-        elif self._returns and not ("return" in self._gate.cues and search.coverage > 0.1):
-            scores, reason = self._snapshots(index, vague="return" in self._gate.cues), "the user returns to this scene"
+        elif self._returns and not ("return" in self._gate.question.cues and search.coverage > 0.1):
+            scores, reason = (
+                self._snapshots(index, vague="return" in self._gate.question.cues),
+                "the user returns to this scene",
+            )
         elif self._lost_previous_exchange:
             scores = scores + _stretch(index, history.opening_of(history.turn - 1), len(history))
         quoted = {line.text for block in self.state.blocks for line in block.lines}

@@ -1,7 +1,7 @@
 """The keys of a policy. Their defaults and meanings are in presets/default.yaml, which every policy extends."""
 
 import re
-from functools import cache, cached_property
+from functools import cache
 from importlib.resources import files
 from typing import Annotated, Any, Literal
 
@@ -10,6 +10,7 @@ import yaml
 from blake3 import blake3
 
 from policies import ENGINE_VERSION
+from policies.lazy import lazy
 from policies.schema import Settings, SettingsError, convert, merged, nearest
 from policies.text.lexicon import builtin_field_names
 
@@ -124,12 +125,12 @@ class Policy(Settings, frozen=True, dict=True):
     state: BusinessState
     profile: Profile
 
-    @cached_property
+    @lazy
     def text(self) -> bytes:
         """Every key with its value, as JSON: what the log keeps, and `policy_from_text` reads."""
         return msgspec.json.encode(self, order="deterministic")
 
-    @cached_property
+    @lazy
     def fingerprint(self) -> bytes:
         return blake3(b"%d:%s" % (ENGINE_VERSION, self.text)).digest(16)
 

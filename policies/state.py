@@ -1,11 +1,11 @@
 """What the engine carries from one request to the next, and what it is told besides the history."""
 
-from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct, msgpack
 
 from policies.cuts import Cut
+from policies.lazy import lazy
 from policies.render import render
 
 Layer = Literal[
@@ -32,7 +32,7 @@ class Line(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
 class Shared(Struct, frozen=True, dict=True):
     """A part that many states hold, and that the log therefore keeps as a piece of its own."""
 
-    @cached_property
+    @lazy
     def encoded(self) -> bytes:
         return msgpack.encode(self)
 
@@ -44,7 +44,7 @@ class Block(Shared, frozen=True):
     tokens: int
     through_turn: int = 0  # the last turn that a memory covers
 
-    @cached_property
+    @lazy
     def text(self) -> str:
         return render(self.kind, self.lines, self.through_turn)
 

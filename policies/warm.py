@@ -1,5 +1,6 @@
 """Loading the bundled data ahead of the first request."""
 
+from policies.memory.question import read_question
 from policies.policy import preset
 from policies.text.embedding import embed
 from policies.text.lexicon import lexicon
@@ -13,3 +14,4 @@ def warm_up() -> None:
     embed([sample])
     terms(sample)
     lexicon().scan(sample)
+    read_question(sample)

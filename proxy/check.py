@@ -20,7 +20,8 @@ from proxy.errors import ApiError
 from proxy.lru import Lru
 from proxy.server.upstream import client_session, request_options, root_of, upstream_errors, within_timeout
 from storage import migrate
-from storage.database import StorageError, connect, is_url, sqlite_path
+from storage.database import StorageError
+from storage.opening import connect, is_url, sqlite_path
 from storage.tables import REVISION
 
 _UPSTREAM_SECONDS = 10

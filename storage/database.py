@@ -1,21 +1,17 @@
 """Connections and transactions. Queries are plain functions of a connection, the same for both databases."""
 
-import asyncio
-import os
 import sqlite3
-import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from functools import cache
-from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from storage import migrate
-from storage.tables import REVISION, meta, metadata
+from storage.frequent import Frequent
+from storage.tables import meta, metadata
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,7 +22,7 @@ LOCK_WAIT_SECONDS = 8
 REWRITE_BYTES = 256 << 20
 
 _EPOCH = sa.select(meta.c.epoch)
-_EPOCH_HELD = _EPOCH.with_for_update(read=True)
+_EPOCH_HELD = Frequent(lambda _: _EPOCH.with_for_update(read=True))
 
 
 class StorageError(Exception):
@@ -49,6 +45,10 @@ class Database:
         """Runs `query` in one transaction, which is on disk when this returns."""
         return await self._run(True, lambda connection: query(connection, *args, **kwargs))
 
+    async def write_brief(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Like `write`, for a few small rows that a request is waiting on."""
+        return await self.write(query, *args, **kwargs)
+
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[AsyncConnection]:
         """For work that spans two databases. It reads one unchanging snapshot."""
@@ -59,6 +59,9 @@ class Database:
                     "BEGIN" if is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
                 )
                 yield connection
+
+    async def reserve(self) -> None:
+        """Gets ready for a stream of small writes."""
 
     async def scrub(self) -> None:
         """Removes deleted rows from the files themselves."""
@@ -86,7 +89,7 @@ class Database:
     def _translated(self) -> Iterator[None]:
         try:
             yield
-        except sa.exc.IntegrityError as error:
+        except (sa.exc.IntegrityError, sqlite3.IntegrityError) as error:
             raise Conflict(f"{self.name}: another writer came first") from error
         except Exception as error:
             from_driver = type(error).__module__.startswith(("asyncpg", "sqlite3", "sqlalchemy"))
@@ -96,95 +99,6 @@ class Database:
             raise StorageError(f"{self.name}: {str(cause).partition(chr(10))[0] or type(cause).__name__}") from error
 
 
-class SqliteDatabase(Database):
-    """Reads go through aiosqlite. It changes threads for each statement, so a write runs whole on one thread."""
-
-    def __init__(self, path: Path) -> None:
-        options: dict[str, Any] = {
-            "connect_args": {"timeout": LOCK_WAIT_SECONDS, "isolation_level": None},
-            "hide_parameters": True,
-        }
-        url = sa.URL.create("sqlite", database=str(path.absolute()))
-        super().__init__(str(path), create_async_engine(url.set(drivername="sqlite+aiosqlite"), **options))
-        self._path = path
-        self._writing = sa.create_engine(url, **options)
-        self._thread = ThreadPoolExecutor(1, "ctxfold-log")
-        self._connection: sa.Connection | None = None
-
-    async def write(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        def transaction() -> T:
-            connection, driver = self._writer()
-            driver.execute("BEGIN IMMEDIATE")
-            try:
-                result = query(connection, *args, **kwargs)
-                driver.commit()
-            finally:
-                driver.rollback()
-            return result
-
-        return await self._on_thread(transaction)
-
-    async def scrub(self) -> None:
-        def rewrite() -> None:
-            _, driver = self._writer()
-            if self._path.stat().st_size <= REWRITE_BYTES:
-                driver.execute("VACUUM")
-            _patiently(driver, "PRAGMA wal_checkpoint(TRUNCATE)", lambda row: not row[0])
-
-        await self._on_thread(rewrite)
-
-    async def close(self) -> None:
-        await super().close()
-        if self._connection:
-            await self._on_thread(self._connection.close)
-        self._writing.dispose()
-        self._thread.shutdown()
-
-    async def _on_thread(self, work: Callable[[], T]) -> T:
-        with self._translated():
-            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
-
-    def _writer(self) -> tuple[sa.Connection, sqlite3.Connection]:
-        connection = self._connection or self._writing.connect()
-        driver = connection.connection.driver_connection
-        assert isinstance(driver, sqlite3.Connection)
-        if self._connection is None:
-            _patiently(driver, "PRAGMA journal_mode=WAL", lambda row: True)
-            driver.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON; PRAGMA cache_size=-8000")
-            self._connection = connection
-        return connection, driver
-
-
-def is_url(location: str) -> bool:
-    return "://" in location and not location.startswith("sqlite")
-
-
-def sqlite_path(location: str) -> Path:
-    return Path(sa.make_url(location).database or "" if "://" in location else location).expanduser()
-
-
-@asynccontextmanager
-async def connect(location: str, *, create: bool = False) -> AsyncIterator[Database]:
-    """`location` is a path or a postgresql:// URL. The schema is left as it is."""
-    database = _postgresql(location) if is_url(location) else _sqlite(sqlite_path(location), create)
-    try:
-        yield database
-    finally:
-        await database.close()
-
-
-@asynccontextmanager
-async def open_database(location: str, *, create: bool = False) -> AsyncIterator[Database]:
-    """Connects, and brings the schema up to date."""
-    async with connect(location, create=create) as database:
-        found = await database.read(migrate.revision)
-        if found is None and not create:
-            raise StorageError(f"{database.name}: holds no ctxfold log")
-        if found != REVISION:
-            await database.write(migrate.upgrade)
-        yield database
-
-
 def epoch(connection: sa.Connection) -> int:
     current: int = connection.execute(_EPOCH).scalar_one()
     return current
@@ -192,7 +106,7 @@ def epoch(connection: sa.Connection) -> int:
 
 def hold_epoch(connection: sa.Connection) -> int:
     """The epoch, which no erasure can raise until this transaction ends."""
-    current: int = connection.execute(_EPOCH_HELD).scalar_one()
+    current: int = _EPOCH_HELD.scalar(connection)
     return current
 
 
@@ -218,55 +132,3 @@ def batches(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
 def storable(text: str) -> str:
     """PostgreSQL's text cannot hold NUL."""
     return text.replace("\0", "\ufffd")
-
-
-def _sqlite(path: Path, create: bool) -> Database:
-    try:
-        if create and not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            os.close(os.open(path, os.O_CREAT, 0o600))  # SQLite gives its side files the same mode
-        if not path.is_file():
-            raise StorageError(f"{path}: no such database; --db names another")
-        if create and not path.stat().st_size:  # someone else may have made it, with `touch`
-            path.chmod(0o600)
-    except OSError as error:
-        raise StorageError(f"{path}: {error.strerror}") from error
-    return SqliteDatabase(path)
-
-
-def _postgresql(location: str) -> Database:
-    if not location.startswith(("postgresql://", "postgres://", "postgresql+asyncpg://")):
-        raise StorageError(
-            f"{location.partition(':')[0]}: unknown kind of database; give a path or a postgresql:// URL"
-        )
-    try:
-        import asyncpg
-    except ImportError:
-        raise StorageError("PostgreSQL needs asyncpg: install ctxfold with its [postgres] extra") from None
-    dsn = "postgresql://" + location.partition("://")[2]
-
-    async def new_connection() -> Any:
-        # asyncpg reads the URL itself, so that sslmode and the other libpq options work.
-        settings = {"lock_timeout": f"{LOCK_WAIT_SECONDS}s"}
-        try:
-            return await asyncpg.connect(dsn, timeout=LOCK_WAIT_SECONDS, command_timeout=120, server_settings=settings)
-        except (ValueError, OverflowError):  # the message would quote a part of the password
-            raise StorageError("the PostgreSQL URL is malformed; percent-encode any / ? # @ in its password") from None
-
-    engine = create_async_engine("postgresql+asyncpg://", async_creator=new_connection, hide_parameters=True)
-    return Database("postgresql://" + dsn.rpartition("@")[2].removeprefix("postgresql://").partition("?")[0], engine)
-
-
-def _patiently(driver: sqlite3.Connection, pragma: str, succeeded: Callable[[Any], bool]) -> None:
-    """These pragmas can give up at once when another connection is busy, whatever the timeout."""
-    deadline = time.monotonic() + LOCK_WAIT_SECONDS
-    while True:
-        try:
-            if succeeded(driver.execute(pragma).fetchone()):
-                return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
-                raise
-        if time.monotonic() > deadline:
-            raise sqlite3.OperationalError("database is locked")
-        time.sleep(0.02)

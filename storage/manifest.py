@@ -1,6 +1,5 @@
 """A request's manifest: how to rebuild both of its bodies, and every argument of its plan."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, msgpack
@@ -67,8 +66,8 @@ def read_manifest(reader: PieceReader, digest: bytes) -> Manifest:
     return msgpack.decode(reader.body(digest), type=Manifest)
 
 
-def add_body(bundle: Bundle, envelope: Envelope, parts: Sequence[bytes | tuple[int, int]], body: bytes) -> Body:
-    """`parts` are the messages of `body`, each given itself or as a range of the chain."""
+def add_body(bundle: Bundle, envelope: Envelope, parts: Sequence[bytes | tuple[int, int]], sha256: bytes) -> Body:
+    """`parts` are the body's messages, each given itself or as a range of the chain."""
     packed: list[bytes | tuple[int, int]] = []
     for part in parts:
         if isinstance(part, bytes):
@@ -77,7 +76,6 @@ def add_body(bundle: Bundle, envelope: Envelope, parts: Sequence[bytes | tuple[i
             packed[-1] = (packed[-1][0], part[1])
         else:
             packed.append(part)
-    sha256 = hashlib.sha256(body).digest()
     return Body(bundle.add(envelope.head), envelope.gaps, bundle.add(envelope.tail), tuple(packed), sha256)
 
 

@@ -1,6 +1,7 @@
 """Content-addressed pieces, and chains of them that hold a list of messages."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -8,12 +9,14 @@ from blake3 import blake3
 from msgspec import Struct
 
 from storage.database import batches, insert_new
+from storage.frequent import Frequent
 from storage.tables import pieces
 
 HASH_BYTES = 16
 NOTHING = bytes(HASH_BYTES)
 _RUN_LENGTH = 16
 
+_INSERT = Frequent(partial(insert_new, pieces))
 _PIECES = sa.select(pieces.c.hash, pieces.c.refs, pieces.c.body)
 _FETCH = _PIECES.where(pieces.c.hash.in_(sa.bindparam("hashes", expanding=True)))
 # A run and all the runs before it, in one query.
@@ -39,8 +42,7 @@ class Chain(Struct, frozen=True, array_like=True):
 
 
 def hash_of(piece: Piece) -> bytes:
-    hasher = blake3(b"%d:%s" % (len(piece.refs), piece.refs))
-    return hasher.update(piece.body).digest(HASH_BYTES)
+    return blake3(b"%d:%s%s" % (len(piece.refs), *piece)).digest(HASH_BYTES)
 
 
 def split_refs(refs: bytes) -> list[bytes]:
@@ -51,7 +53,7 @@ class Bundle(dict[bytes, Piece]):
     """The pieces that one record brings."""
 
     def add(self, body: bytes, refs: Iterable[bytes] = ()) -> bytes:
-        piece = Piece(b"".join(ref for ref in refs if ref != NOTHING), body)
+        piece = Piece(b"".join(filter(NOTHING.__ne__, refs)), body)
         digest = hash_of(piece)
         self[digest] = piece
         return digest
@@ -68,8 +70,7 @@ class Bundle(dict[bytes, Piece]):
 def insert_pieces(connection: sa.Connection, new: dict[bytes, Piece]) -> None:
     # Sorted, so that two PostgreSQL writers with pieces in common cannot deadlock.
     rows = [{"hash": digest, "refs": refs, "body": body} for digest, (refs, body) in sorted(new.items())]
-    if rows:
-        connection.execute(insert_new(pieces, connection.dialect.name), rows)
+    _INSERT.run(connection, rows)
 
 
 class PieceReader:

@@ -1,14 +1,16 @@
 """Writing the log: group commits before prompts are sent, and outcomes shortly after they end."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
 import structlog
 
 from storage.database import Conflict, Database, StorageError, hold_epoch, insert_new
+from storage.frequent import Frequent
 from storage.pieces import Bundle, Piece, insert_pieces
 from storage.profiles import remember
 from storage.tables import requests, states
@@ -19,9 +21,10 @@ _OUTCOME_DELAY_SECONDS = 0.02
 _RETRY_SECONDS = 1
 _MOST_WAITING_OUTCOMES = 2000
 _KNOWN_PIECES = 20_000
+_BRIEF_BYTES = 256 << 10
 
-_INSERT_REQUEST, _INSERT_STATE = requests.insert(), states.insert()
-_FINISH = requests.update().where(requests.c.id == sa.bindparam("request"))
+_INSERT_REQUEST, _INSERT_STATE = Frequent(lambda _: requests.insert()), Frequent(lambda _: states.insert())
+_FINISH = Frequent(lambda _: requests.update().where(requests.c.id == sa.bindparam("request")))
 _STILL_LOGGED = sa.select(requests.c.id).where(requests.c.id.in_(sa.bindparam("ids", expanding=True)))
 
 log = structlog.get_logger()
@@ -48,6 +51,7 @@ class Writer:
         self._outcomes: list[Callable[[], Entry]] = []
         self._finishing: asyncio.Task[None] | None = None
         self._flushing = asyncio.Lock()
+        self._is_crowded = False
 
     def observe(self, epoch: int) -> None:
         if epoch > self.epoch:
@@ -78,7 +82,7 @@ class Writer:
             outcomes = list(filter(None, map(_built, waiting)))
             try:
                 if outcomes:
-                    await self._database.write(_write_outcomes, outcomes)
+                    await self._write(chain(*(o.pieces.values() for o in outcomes)))(_write_outcomes, outcomes)
             except StorageError as error:
                 log.error("outcomes_not_logged", waiting=len(outcomes), cause=str(error))
                 self._outcomes[:0] = [_constant(outcome) for outcome in outcomes[-_MOST_WAITING_OUTCOMES:]]
@@ -92,6 +96,11 @@ class Writer:
         if self._finishing:
             self._finishing.cancel()
 
+    def _write(self, pieces: Iterable[Piece]) -> Callable[..., Awaitable[None]]:
+        """Under load a write goes to the background, where waiting for the disk overlaps with other requests."""
+        is_brief = not self._is_crowded and sum(len(piece.body) + 200 for piece in pieces) < _BRIEF_BYTES
+        return self._database.write_brief if is_brief else self._database.write
+
     async def _finish_later(self) -> None:
         try:
             await asyncio.sleep(_OUTCOME_DELAY_SECONDS)
@@ -104,7 +113,9 @@ class Writer:
         try:
             while self._entries:
                 group, self._entries = self._entries, []
+                self._is_crowded |= len(group) > 1
                 await self._commit_group(group)
+                self._is_crowded = len(group) + len(self._entries) > 1
         finally:
             self._committing = None
 
@@ -113,7 +124,7 @@ class Writer:
         new = {digest: piece for e in entries for digest, piece in e.pieces.items() if digest not in self._known}
         failure: Exception | None = None
         try:
-            await self._database.write(_write_entries, entries, new, self.epoch)
+            await self._write(new.values())(_write_entries, entries, new, self.epoch)
         except Conflict as conflict:
             if isinstance(conflict, _Erased):
                 self.observe(conflict.epoch)
@@ -162,9 +173,8 @@ def _write_entries(
     if known_epoch != current or any(entry.epoch != current for entry in entries):
         raise _Erased(current)
     insert_pieces(connection, new)
-    if state_rows := [row for entry in entries for row in entry.states]:
-        connection.execute(_INSERT_STATE, state_rows)
-    connection.execute(_INSERT_REQUEST, [entry.request for entry in entries])
+    _INSERT_STATE.run(connection, [row for entry in entries for row in entry.states])
+    _INSERT_REQUEST.run(connection, [entry.request for entry in entries])
     remember(connection, [row for entry in entries for row in entry.memories])
 
 
@@ -174,9 +184,8 @@ def _write_outcomes(connection: sa.Connection, outcomes: Sequence[Entry]) -> Non
         # An erasure ran meanwhile. A reply must not outlive its request, nor feed a profile that was erased.
         logged = set(connection.scalars(_STILL_LOGGED, {"ids": doubtful}))
         outcomes = [outcome for outcome in outcomes if outcome.epoch == current or outcome.request["request"] in logged]
-    if outcomes:
-        insert_pieces(connection, {digest: piece for o in outcomes for digest, piece in o.pieces.items()})
-        connection.execute(_FINISH, [outcome.request for outcome in outcomes])
+    insert_pieces(connection, {digest: piece for o in outcomes for digest, piece in o.pieces.items()})
+    _FINISH.run(connection, [outcome.request for outcome in outcomes])
     current_ones = [outcome for outcome in outcomes if outcome.epoch == current]
     if state_rows := [row for outcome in current_ones for row in outcome.states]:
         connection.execute(insert_new(states, connection.dialect.name), state_rows)

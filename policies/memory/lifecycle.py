@@ -3,9 +3,9 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple
 
+from policies.lazy import lazy
 from policies.memory.items import Item
 from policies.memory.ledger import Ledger
 from policies.policy import Policy
@@ -125,6 +125,6 @@ class Assessor:
                 left -= {*change.value_terms, *self.ledger.items[change.new].said.terms}
         return bool(left)
 
-    @cached_property
+    @lazy
     def _task_ends(self) -> list[int]:
         return [visit.turn for visit in self.ledger.visits if visit.cause in ("closing", "announced", "named")]

@@ -1,20 +1,20 @@
 """What a turn is told from the user's other conversations: lasting facts, and recalled passages."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
 
 from policies.history import History
+from policies.lazy import lazy
 from policies.memory.archive import SOURCE_PREFIX, Archive
 from policies.memory.excerpts import Shown, quote_passages, ranked
 from policies.memory.gate import Gate
 from policies.memory.index import MESSAGE, Floats, Index, index_of
 from policies.memory.items import Item
+from policies.memory.question import read_question
 from policies.memory.quoting import Quoter, day
 from policies.memory.recall import Search
-from policies.memory.statements import statements
 from policies.policy import Policy
 from policies.state import Extras, Line, State
 
@@ -34,7 +34,7 @@ class Briefing:
     policy: Policy
     extras: Extras
 
-    @cached_property
+    @lazy
     def lapsed(self) -> tuple[str, ...]:
         """Sources of the profile lines in the prompt that have since expired, or been replaced or withdrawn."""
         quoted = [
@@ -60,7 +60,7 @@ class Briefing:
         """Standing rules first, then by relevance."""
         relevance = np.zeros(len(self.archive.entries))
         np.maximum.at(relevance, self._index.table[MESSAGE], self._scores)
-        asked, ledger = set(self._search.terms), self._quoter.ledger
+        asked, ledger = set(self._search.question.terms), self._quoter.ledger
         successors = {c.new for c in ledger.changes if self.archive.source(ledger.items[c.old].message) in self.lapsed}
 
         def is_wanted(item: Item) -> bool:
@@ -77,7 +77,7 @@ class Briefing:
 
     def _passages(self, room: int, with_facts: set[int]) -> list[Line]:
         visible = self.history.messages[max(0, self._newest - _VISIBLE_MESSAGES) : self._newest]
-        gate = Gate(self._search, statements(self.history.messages[self._newest], self.policy), visible)
+        gate = Gate(self._search, visible)
         if not (gate.is_urgent or gate.hunch):
             return []
         only_facts = {item.message for item in self._quoter.ledger.items if self._is_whole_message(item)}
@@ -99,37 +99,38 @@ class Briefing:
         remark = day(self.archive.entries[line.message].at) + (", changed later" if "turn " in line.remark else "")
         return replace(line, turn=0, message=-1, remark=remark, source=self.archive.source(line.message))
 
-    @cached_property
+    @lazy
     def _newest(self) -> int:
         return self.history.opening_of(self.history.turn)
 
-    @cached_property
+    @lazy
     def _first_usable(self) -> int:
         return self.archive.expired(self.policy, self.extras.now)
 
-    @cached_property
+    @lazy
     def _facts(self) -> list[Item]:
         return self.archive.facts(self.policy, self.extras.now)
 
-    @cached_property
+    @lazy
     def _quoter(self) -> Quoter:
         return Quoter(self.archive.history, self.archive.ledger(self.policy), discards=self.extras.discards)
 
-    @cached_property
+    @lazy
     def _index(self) -> Index:
         return index_of(self.archive.history, len(self.archive.history))
 
-    @cached_property
+    @lazy
     def _search(self) -> Search:
         entry = self._index.table[MESSAGE]
         usable = (entry >= self._first_usable) & ~np.isin(entry, list(self.own))
-        return Search(self._index, self.history.messages[self._newest].text, self.policy.recall, usable=usable)
+        question = read_question(self.history.messages[self._newest].text)
+        return Search(self._index, question, self.policy.recall, usable=usable)
 
-    @cached_property
+    @lazy
     def _scores(self) -> Floats:
         return self._search.scores()
 
-    @cached_property
+    @lazy
     def _shown(self) -> set[str]:
         """A retry plans its note anew, so the newest message's own note does not count."""
         blocks = (block for block in self.previous.blocks if block.kind == "memory" or block.message != self._newest)

@@ -2,21 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from policies.lazy import lazy
 from policies.memory.index import EXPOSITION, FIGURES, MESSAGE, TOKENS, VOICE, Floats, Index
 from policies.memory.passages import passages
+from policies.memory.question import Question
 from policies.policy import Recall
 from policies.text.embedding import cosines, embed
-from policies.text.lexicon import lexicon
-from policies.text.terms import CJK, terms
+from policies.text.terms import CJK
 from policies.wire.message import Message
 
-_QUERY_EDGE_CHARS = 600
-_POINTING_CHARS = 300
 _EXPOSITION_WEIGHT = 0.6
 _SEEDS = 10
 _REACH_PASSAGES = 16
@@ -27,17 +25,13 @@ _TOKENS_PER_MESSAGE = 400  # a long message in between puts two others further a
 @dataclass
 class Search:
     index: Index
-    question: str
+    question: Question
     settings: Recall
     similarities: Sequence[tuple[int, float]] | None = None  # from an endpoint, instead of the bundled embeddings
     usable: NDArray[np.bool_] | None = None  # which passages may match at all
 
     def __post_init__(self) -> None:
-        self.text = query_text(self.question)
-        # "Earlier" and "go back to" say that something is wanted, not what.
-        self._topic = lexicon().without("pointer", self.text) if len(self.text) < _POINTING_CHARS else self.text
-        self.terms = list(dict.fromkeys(terms(self._topic)))
-        self._match = self.index.match(self.terms)
+        self._match = self.index.match(self.question.terms)
         self._total_weight = sum(self._match.weights.values()) or 1.0
         self._best_weight = float(self._only_usable(self._match.held()).max())
 
@@ -58,17 +52,17 @@ class Search:
 
     def coverage_in(self, messages: Iterable[Message]) -> float:
         """Like `coverage`, for the best passage of `messages`."""
-        weights, wanted = self._match.weights, set(self.terms)
+        weights, wanted = self._match.weights, set(self.question.terms)
         shared = (sorted(wanted.intersection(passage.terms)) for m in messages for passage in passages(m))
         return max((sum(map(weights.__getitem__, held)) for held in shared), default=0) / self._total_weight
 
-    def scores(self, *, of_replies: bool = False) -> Floats:
-        """From 0 to about 2 for each passage. Long replies count less, unless the question is `of_replies`."""
+    def scores(self) -> Floats:
+        """From 0 to about 2 for each passage. Long replies count less, unless the question is about one."""
         scores = _scaled(self._only_usable(self._match.bm25()))
         weight = self.settings.embeddings * (self._latin_share if self.similarities is None else 1)
         if weight:
             scores = (1 - weight) * scores + weight * _scaled(self._closeness())
-        voices, exposition = self.index.table[VOICE], 1.2 if of_replies else _EXPOSITION_WEIGHT
+        voices, exposition = self.index.table[VOICE], 1.2 if "your_words" in self.question.cues else _EXPOSITION_WEIGHT
         scores = _scaled(scores * np.array([exposition, 1, self.settings.first_person])[voices])
         credit = self._neighbour_credit(scores) * np.where(voices == EXPOSITION, exposition**2, 1)
         return scores + self.settings.neighbours * self._only_usable(credit)
@@ -79,11 +73,11 @@ class Search:
     @property
     def _latin_share(self) -> float:
         """The bundled embeddings know English only."""
-        return len(CJK.sub("", self.text)) / max(1, len(self.text))
+        return len(CJK.sub("", self.question.text)) / max(1, len(self.question.text))
 
-    @cached_property
+    @lazy
     def _cosines(self) -> Floats:
-        return self._only_usable(cosines(self.index.vectors, embed([self._topic])[0]).clip(0))
+        return self._only_usable(cosines(self.index.vectors, embed([self.question.topic])[0]).clip(0))
 
     def _closeness(self) -> Floats:
         if self.similarities is None:
@@ -107,13 +101,6 @@ class Search:
         credit = np.zeros(len(scores))
         np.maximum.at(credit, near.ravel(), shares.ravel())
         return credit * np.where(table[FIGURES], 1.17, 0.83)
-
-
-def query_text(question: str) -> str:
-    """A long message asks at its start or its end."""
-    if len(question) <= 2 * _QUERY_EDGE_CHARS:
-        return question
-    return f"{question[:_QUERY_EDGE_CHARS]}\n{question[-_QUERY_EDGE_CHARS:]}"
 
 
 def _scaled(values: Floats) -> Floats:

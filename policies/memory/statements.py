@@ -88,7 +88,7 @@ def _user_statement(start: int, text: str, own: bool, settings: Memory) -> State
         cues |= {"rule"}
     if "withdrawal" in cues:
         # "Never mind" is no rule; "don't forget it" and "if it is late, forget it" withdraw nothing.
-        rest = lexicon().cues(lexicon().without("withdrawal", text))
+        rest = lexicon().scan(lexicon().without("withdrawal", text)).cues
         cues -= {"withdrawal"} if cues & {"condition", "reminder"} else {"rule"} - rest
     if "question" in cues:  # "what is the cheapest?" is no wish
         fields = tuple(field for field in fields if field.kind != "tier" or "request" in cues)

@@ -135,7 +135,7 @@ def _misleads(summary: ModelSummary, change: Change, ledger: Ledger) -> bool:
     old, new, text = ledger.items[change.old], ledger.items[change.new], plain(summary.text)
     if change.kind == "withdrawn":
         mentions = 2 * len(set(old.said.terms).intersection(terms(text))) >= len(set(old.said.terms)) > 0
-        called_off = new.message < summary.end and bool(lexicon().cues(text) & {"negation", "withdrawal"})
+        called_off = new.message < summary.end and any(lexicon().has(cue, text) for cue in ("negation", "withdrawal"))
         return mentions and not called_off
     value = plain(change.value)
     if not value or not holds(text, value):

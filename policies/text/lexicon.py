@@ -3,13 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache
 from importlib.resources import files
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import re2
 import yaml
+
+from policies.lazy import lazy
 
 # Each character maps to one character, so offsets in the plain form hold in the original.
 _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2019: 0x27, 0x3000: 0x20, 0xA0: 0x20}
@@ -51,10 +53,14 @@ class Lexicon:
         self.abbreviations = frozenset(word for language in languages for word in language.get("abbreviations", ()))
         self.file_arguments: dict[str, list[str]] = dict(self._entries("file_arguments"))
         self._numerals: dict[str, int] = dict(self._entries("numerals"))
+        self._cue_filters: dict[frozenset[str], tuple[Any, list[str]]] = {}
 
-    def cues(self, text: str) -> frozenset[str]:
-        rules = self._rules
-        return frozenset(rules[hit][1] for hit in self._filter.Match(plain(text)) or () if rules[hit][0] == "cues")
+    def cues(self, text: str, among: frozenset[str]) -> frozenset[str]:
+        if among not in self._cue_filters:
+            rules = [rule for rule in self._rules if rule[0] == "cues" and rule[1] in among]
+            self._cue_filters[among] = _filter_of(rules), [name for _, name, _ in rules]
+        patterns, names = self._cue_filters[among]
+        return frozenset(map(names.__getitem__, patterns.Match(plain(text)) or ()))
 
     def has(self, cue: str, text: str) -> bool:
         return _compiled(self._cue_patterns[cue]).search(plain(text)) is not None
@@ -89,7 +95,7 @@ class Lexicon:
             number = (number or 1) * 10 if digit == 10 else number + digit
         return number
 
-    @cached_property
+    @lazy
     def _rules(self) -> list[tuple[str, str, str]]:
         """Section, name and pattern, with the kinds of value in their order of precedence."""
         grouped: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
@@ -105,19 +111,11 @@ class Lexicon:
                     grouped[section, name] += [_expanded(p, language.get("macros", {})) for p in patterns]
         return [(section, name, pattern) for (section, name), patterns in grouped.items() for pattern in patterns]
 
-    @cached_property
+    @lazy
     def _filter(self) -> Any:
-        options = re2.Options()
-        options.case_sensitive = False
-        options.max_mem = 1 << 19
-        options.log_errors = False  # a full automaton only makes RE2 take its slower path
-        patterns = re2.Filter()
-        for _, _, pattern in self._rules:
-            patterns.Add(pattern, options)
-        patterns.Compile()
-        return patterns
+        return _filter_of(self._rules)
 
-    @cached_property
+    @lazy
     def _cue_patterns(self) -> dict[str, str]:
         grouped = groupby((rule for rule in self._rules if rule[0] == "cues"), key=lambda rule: rule[1])
         return {name: "|".join(rule[2] for rule in rules) for name, rules in grouped}
@@ -138,6 +136,18 @@ def lexicon() -> Lexicon:
 
 def builtin_field_names() -> list[str]:
     return lexicon().field_names
+
+
+def _filter_of(rules: list[tuple[str, str, str]]) -> Any:
+    options = re2.Options()
+    options.case_sensitive = False
+    options.max_mem = 1 << 19
+    options.log_errors = False  # a full automaton only makes RE2 take its slower path
+    patterns = re2.Filter()
+    for _, _, pattern in rules:
+        patterns.Add(pattern, options)
+    patterns.Compile()
+    return patterns
 
 
 @cache

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import msgspec
 from blake3 import blake3
 
 from policies.tokens import Counter
@@ -79,7 +80,7 @@ def read_message(raw: bytes, count: Counter) -> Message:
         text=_speech(text) if role == "assistant" else text,
         calls=calls,
         answers=printable(str(data.get("tool_call_id", ""))),
-        digest=blake3(dump(_canonical({**data, "content": parts}), sort_keys=True)).digest(16),
+        digest=_digest(data, parts),
         tokens=tokens,
         signed=role == "assistant" and _without_thinking(data) != data,
     )
@@ -127,6 +128,14 @@ def _calls(data: dict[str, Any]) -> Iterator[Call]:
             # Arguments are JSON within JSON, and get parsed once more.
             text = _ESCAPE.sub(lambda found: found[0] if found[1] else "?", text)
             yield Call(*(printable(str(value)) for value in (call.get("id", ""), target.get("name", ""), text)))
+
+
+def _digest(data: dict[str, Any], parts: list[Any]) -> bytes:
+    canonical = _canonical({**data, "content": parts})
+    try:
+        return blake3(msgspec.json.encode(canonical, order="sorted")).digest(16)
+    except UnicodeEncodeError:  # a lone surrogate
+        return blake3(dump(canonical, sort_keys=True)).digest(16)
 
 
 def _canonical(value: object) -> object:

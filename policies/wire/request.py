@@ -34,6 +34,7 @@ class _Role(msgspec.Struct):
 
 
 _split = msgspec.json.Decoder(_Messages).decode
+_read_role = msgspec.json.Decoder(_Role).decode
 
 
 class Envelope(NamedTuple):
@@ -70,11 +71,13 @@ class ChatRequest:
         asked = self.fields.get("max_completion_tokens") or self.fields.get("max_tokens")
         return min(max(asked, 0), _MOST_OUTPUT_TOKENS) if isinstance(asked, int) else 0
 
-    def conversation_bytes(self, count: int) -> memoryview:
-        """The stretch of the body that holds the first `count` messages of the conversation."""
-        last = self.conversation[count - 1]
-        start, end = _address(self.conversation[0]), _address(last) + len(last)
-        return memoryview(self.body)[start - _address(self.body) : end - _address(self.body)]
+    def offset(self, count: int) -> int:
+        """Where in the body the first `count` messages of the conversation end; for none, where it starts."""
+        head, gaps, tail = self.envelope
+        others: Sequence[bytes | Raw] = self.conversation[count:] if count else self.system
+        between = gaps[len(gaps) - len(others) :] if count else gaps[: len(others)]
+        size = sum(map(len, others)) + (sum(map(len, between)) if len(gaps) > 1 else len(gaps[0]) * len(others))
+        return len(self.body) - len(tail) - size if count else len(head) + size
 
     def instructions(self, encoding: str) -> list[Message]:
         if encoding not in self._instructions:
@@ -160,7 +163,7 @@ def _all_alike(body: bytes, raws: list[Raw], gap: bytes, start: int, end: int) -
 
 def _is_instruction(raw: Raw) -> bool:
     try:
-        return msgspec.json.decode(raw, type=_Role).role in INSTRUCTION_ROLES
+        return _read_role(raw).role in INSTRUCTION_ROLES
     except (msgspec.DecodeError, UnicodeDecodeError):
         message = parse(bytes(raw))
         return isinstance(message, dict) and message.get("role") in INSTRUCTION_ROLES

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import msgspec
+
 MAX_DEPTH = 128
 
 
@@ -11,9 +13,12 @@ class BadRequest(ValueError):
 
 
 def parse(raw: bytes) -> Any:
-    """The standard parser, because it alone accepts the lone surrogates left by clients that cut an emoji in two."""
     try:
-        value = json.loads(raw.decode("utf-8-sig"))
+        try:
+            value = msgspec.json.decode(raw)
+        except ValueError:
+            # The standard parser is slower, but accepts the lone surrogates of clients that cut an emoji in two.
+            value = json.loads(raw.decode("utf-8-sig"))
     except RecursionError:
         raise too_deep() from None
     except ValueError as error:

@@ -122,7 +122,7 @@ def copy(
 ) -> None:
     """Copy the whole log, with sessions and profiles, into another database."""
     from proxy.cli.output import print_json, progress, say
-    from storage.database import open_database
+    from storage.opening import open_database
     from storage.transfer import copy_log
 
     async def run(source: "Database", _: "Config") -> dict[str, int]:

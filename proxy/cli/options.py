@@ -57,7 +57,7 @@ def with_log(config_file: Path | None, db: str | None, work: Callable[["Database
     import asyncio
 
     from proxy.config.settings import load_config
-    from storage.database import open_database
+    from storage.opening import open_database
 
     async def run() -> T:
         config = load_config(config_file, db=db)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from policies.history import History
 from policies.memory.index import passage_texts
-from policies.memory.recall import query_text
+from policies.memory.question import query_text
 from policies.plan import Plan
 from proxy.config.settings import Embeddings
 from proxy.context.endpoints import failure_of, sdk_client

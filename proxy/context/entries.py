@@ -5,8 +5,9 @@ import secrets
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from blake3 import blake3
 from msgspec import msgpack
 from msgspec.structs import replace
 
@@ -36,6 +37,14 @@ class StoredChain(NamedTuple):
     chain: Chain
 
 
+class _Hashed(NamedTuple):
+    """SHA-256 has read a body up to the end of `end` messages. `lead` stands for all its other bytes so far."""
+
+    end: int
+    lead: bytes
+    hasher: Any
+
+
 @dataclass(slots=True)
 class Prepared:
     """A prompt that is ready to be logged and sent."""
@@ -62,7 +71,8 @@ def prepare(call: Call, situation: Situation, planned: Plan | None, reason: str,
     """Without a plan, the request goes out as it came, for `reason`."""
     request, history, found = call.request, situation.history, situation.found
     request_id, bundle = new_request_id(), Bundle()
-    received = add_body(bundle, request.envelope, [*request.system, (0, len(request.conversation))], request.body)
+    whole: list[bytes | tuple[int, int]] = [*request.system, (0, len(request.conversation))]
+    received = add_body(bundle, request.envelope, whole, _received_sha256(request, situation.received))
     followed = None if call.policy.shadow else planned
     body, sent = _outgoing(bundle, request, history, followed)
     planned_sha256 = (sent or received).sha256
@@ -113,6 +123,20 @@ def outcome(
     return Entry(entry.epoch, columns | usage._asdict(), bundle)
 
 
+def _received_sha256(request: ChatRequest, received: History) -> bytes:
+    """Goes on from the previous request's hash, when the bytes in front of the new messages are the same."""
+    body, gaps = memoryview(request.body), request.envelope.gaps
+    if not received.messages or len(gaps) > 1:
+        return hashlib.sha256(body).digest()
+    lead = blake3(body[: request.offset(0)]).digest() + gaps[0]
+    known = received.recall_derived(_Hashed, len(received), _Hashed(0, b"", None))
+    hasher, start = (known.hasher.copy(), request.offset(known.end)) if known.lead == lead else (hashlib.sha256(), 0)
+    hasher.update(body[start : request.offset(len(received))])
+    received.keep_derived(_Hashed, _Hashed(len(received), lead, hasher.copy()))
+    hasher.update(request.envelope.tail)
+    return hasher.digest()
+
+
 def _outgoing(
     bundle: Bundle, request: ChatRequest, history: History, planned: Plan | None
 ) -> tuple[bytes, Body | None]:
@@ -122,12 +146,12 @@ def _outgoing(
         if body is request.body:
             return body, None
         parts = [*request.system, *(rewritten or (at, at + 1) for at, rewritten in planned.parts)]
-        return body, add_body(bundle, request.outgoing_envelope(), parts, body)
+        return body, add_body(bundle, request.outgoing_envelope(), parts, hashlib.sha256(body).digest())
     if OWN_FIELD not in request.fields:
         return request.body, None
     envelope, messages = request.outgoing_envelope(), [*request.system, *map(bytes, request.conversation)]
     body = envelope.around(messages)
-    return body, add_body(bundle, envelope, messages, body)
+    return body, add_body(bundle, envelope, messages, hashlib.sha256(body).digest())
 
 
 def _new_states(

@@ -1,7 +1,5 @@
 """Parsed histories, cached so that the work on a request follows its new messages."""
 
-from collections.abc import Hashable
-
 from blake3 import blake3
 from msgspec import Raw
 
@@ -28,18 +26,16 @@ class Histories:
         raws = request.conversation
         if not raws:
             return empty_history(tenant, encoding)
-
-        def key(count: int) -> Hashable:
-            return tenant, encoding, blake3(request.conversation_bytes(count)).digest()
-
-        opening = ("opening", key(1))
-        base, shared, base_key = None, 0, None
-        for count in (len(raws) - new for new in _LIKELY_NEW if new < len(raws)):
-            if (base := self._cache.get(base_key := key(count))) is not None:
-                shared = count
+        body, start = memoryview(request.body), request.offset(0)
+        opening = ("opening", tenant, encoding, blake3(raws[0]).digest())
+        base: History
+        for shared in (len(raws) - new for new in _LIKELY_NEW if new < len(raws)):
+            hasher = blake3(body[start : (hashed := request.offset(shared))])
+            if (base := self._cache.get(base_key := (tenant, encoding, hasher.digest()))) is not None:
                 break
         else:  # an edit, or a longer gap: start from the latest conversation that opened the same way
             base = self._cache.get(base_key := self._cache.get(opening)) or empty_history(tenant, encoding)
+            shared = 0
             while shared < min(len(base), len(raws)) and Raw(base.messages[shared].raw) == raws[shared]:
                 shared += 1
         if shared == len(base) == len(raws):
@@ -48,6 +44,7 @@ class Histories:
         history = await compute(sum(map(len, new)) + 100 * len(new) > _LONG_BYTES, base.reading, shared, new)
         if shared >= max(1, len(base) - 1):
             self._cache.drop(base_key)
-        self._cache.put(own_key := key(len(raws)), history, weight_of(history))
+        own_key = tenant, encoding, hasher.update(body[hashed : request.offset(len(raws))]).digest()
+        self._cache.put(own_key, history, weight_of(history))
         self._cache.put(opening, own_key, 500)
         return history

@@ -1,6 +1,7 @@
 """The optional summariser model. It works in the background, ahead of the fold that adopts its summary."""
 
 import asyncio
+import hashlib
 import time
 from bisect import bisect_left
 from typing import NamedTuple
@@ -158,7 +159,8 @@ class Summariser:
         messages = summary_prompt(history, job, wanted, config.max_source_tokens, situation.extras.discards)
         body, request_id, bundle = self._client.body(messages, wanted), new_request_id(), Bundle()
         request = read_request(body)
-        sent = add_body(bundle, request.envelope, [*request.system, *map(bytes, request.conversation)], body)
+        parts = [*request.system, *map(bytes, request.conversation)]
+        sent = add_body(bundle, request.envelope, parts, hashlib.sha256(body).digest())
         reason = f"summary of turns {max(1, history.turns[job.start])}-{history.turns[job.end - 1]}"
         manifest = Manifest(
             request_id, ENGINE_VERSION, reason, Chain(), sent, None, None, sent.sha256, bundle.add(policy.text)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from policies.schema import SettingsError
 from proxy.config.settings import Config
-from storage.database import is_url, sqlite_path
+from storage.opening import is_url, sqlite_path
 
 
 def token_path(config: Config) -> Path:

@@ -130,8 +130,11 @@ class Exchange:
         return headers
 
     async def _next_chunk(self, reply: aiohttp.ClientResponse) -> bytes:
-        with upstream_errors(self._call.route.upstream):
+        try:
             return await reply.content.readany()
+        except Exception:  # a context manager around every chunk would cost more than relaying it
+            with upstream_errors(self._call.route.upstream):
+                raise
 
     def _copy(self, chunk: bytes, assembler: StreamAssembler) -> None:
         if self._first_token_ms is None:

@@ -20,7 +20,7 @@ from proxy.config.policy_book import PolicyBook
 from proxy.config.settings import Config
 from proxy.logs import configure_logging
 from proxy.server.admin_token import admin_token, token_path
-from storage.database import open_database
+from storage.opening import open_database
 
 log = structlog.get_logger()
 

@@ -18,7 +18,8 @@ from proxy.lru import Lru
 from proxy.metrics import Metrics
 from proxy.server.access import Access
 from proxy.server.upstream import client_session
-from storage.database import Database, epoch, open_database
+from storage.database import Database, epoch
+from storage.opening import open_database
 from storage.writer import Writer
 
 
@@ -55,6 +56,7 @@ async def open_services(config: Config, admin_token: str) -> AsyncIterator[Servi
     async with AsyncExitStack() as stack:
         policies, metrics, cache = PolicyBook(config), Metrics(), Lru(int(config.cache_mb * (1 << 20)))
         database = await stack.enter_async_context(open_database(config.db, create=True))
+        await database.reserve()
         writer = Writer(database, await database.read(epoch))
         stack.push_async_callback(writer.close)
         http = await stack.enter_async_context(client_session())

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -30,14 +30,20 @@ class Route(NamedTuple):
     tenant: str
 
     def url(self, raw_path: str) -> URL:
-        """`raw_path` may have a query. Whatever it holds, the result is under the upstream's address."""
-        path = raw_path.partition("?")[0]
-        if not path.startswith("/") or {".", ".."} & set(re.split(r"[/\\]", unquote(path))):
-            raise ApiError(400, "invalid_path", "The path must start with / and hold no . or .. segments.")
-        rest = raw_path[3:] if path == "/v1" or path.startswith("/v1/") else raw_path
-        # Azure's own paths start at the server's root.
-        base = root_of(self.upstream) if rest.startswith("/openai/") else self.upstream.url.rstrip("/")
-        return URL(base + rest, encoded=True)
+        # A query may hold a key, which has no place in a cache.
+        return (_url.__wrapped__ if "?" in raw_path else _url)(self.upstream, raw_path)
+
+
+@lru_cache(maxsize=64)
+def _url(upstream: Upstream, raw_path: str) -> URL:
+    """Whatever `raw_path` holds, the result is under the upstream's address."""
+    path = raw_path.partition("?")[0]
+    if not path.startswith("/") or {".", ".."} & set(re.split(r"[/\\]", unquote(path))):
+        raise ApiError(400, "invalid_path", "The path must start with / and hold no . or .. segments.")
+    rest = raw_path[3:] if path == "/v1" or path.startswith("/v1/") else raw_path
+    # Azure's own paths start at the server's root.
+    base = root_of(upstream) if rest.startswith("/openai/") else upstream.url.rstrip("/")
+    return URL(base + rest, encoded=True)
 
 
 def root_of(upstream: Upstream) -> str:

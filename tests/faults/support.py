@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-from storage.database import open_database
+from storage.opening import open_database
 from storage.records import Filter, each_record
 from tests.support.proxies import run_cli
 from tests.support.talk import requests_of, small_talk, user

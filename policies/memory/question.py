@@ -1,0 +1,43 @@
+"""The newest message, read as a question to the memory."""
+
+from typing import NamedTuple
+
+from policies.text.lexicon import lexicon
+from policies.text.split import sentences
+from policies.text.terms import terms
+
+_EDGE_CHARS = 600
+_POINTS_BACK = frozenset({"backreference", "return", "your_words"})
+_ASKS = frozenset({"question", "own_affairs", "turn_reference", *_POINTS_BACK})
+# Every turn is read for these, so the full ledger's many other patterns wait for the fold.
+_CUES = _ASKS | {"first_person", "past", "anaphora"}
+
+
+class Asking(NamedTuple):
+    """A sentence that asks for something."""
+
+    cues: frozenset[str]
+    size: int  # in terms
+
+
+class Question(NamedTuple):
+    text: str
+    topic: str  # without words such as "earlier" and "go back to", which say that something is wanted but not what
+    terms: list[int]
+    sentences: int
+    asking: list[Asking]
+    cues: frozenset[str]  # of all the asking sentences
+
+
+def read_question(message: str) -> Question:
+    text = query_text(message)
+    said = [text[start:end] for start, end in sentences(text)]
+    asking = [Asking(cues, len(terms(s))) for s in said if (cues := lexicon().cues(s, _CUES)) & _ASKS]
+    all_cues = frozenset().union(*(sentence.cues for sentence in asking))
+    topic = lexicon().without("pointer", text) if all_cues & _POINTS_BACK else text
+    return Question(text, topic, list(dict.fromkeys(terms(topic))), len(said), asking, all_cues)
+
+
+def query_text(message: str) -> str:
+    """A long message asks at its start or its end."""
+    return message if len(message) <= 2 * _EDGE_CHARS else f"{message[:_EDGE_CHARS]}\n{message[-_EDGE_CHARS:]}"
