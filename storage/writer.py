@@ -17,7 +17,7 @@ from storage.tables import requests, states
 
 Row = dict[str, Any]
 
-_OUTCOME_DELAY_SECONDS = 0.02
+_OUTCOME_DELAY_SECONDS = 0.05
 _RETRY_SECONDS = 1
 _MOST_WAITING_OUTCOMES = 2000
 _KNOWN_PIECES = 20_000

@@ -40,6 +40,8 @@ class Gate:
     def hunch(self) -> float:
         """From 0 to 1: how likely it is that folded passages would help although nobody asked for them."""
         search = self.search
+        if len(self.question.terms) > _BRIEF_TERMS and not self._is_brief_question:
+            return 0  # it brings its own context
         # Reading the visible turns is the slow part, so it comes last in each test.
         if self._is_brief_question:
             if self.names_folded and search.rare_words > 0.6 and self._visible_coverage < _MOST:

@@ -1,5 +1,6 @@
 """The newest message, read as a question to the memory."""
 
+from itertools import chain
 from typing import NamedTuple
 
 from policies.text.lexicon import lexicon
@@ -32,10 +33,13 @@ class Question(NamedTuple):
 def read_question(message: str) -> Question:
     text = query_text(message)
     said = [text[start:end] for start, end in sentences(text)]
-    asking = [Asking(cues, len(terms(s))) for s in said if (cues := lexicon().cues(s, _CUES)) & _ASKS]
+    by_sentence = list(map(terms, said))
+    read = zip((lexicon().cues(sentence, _CUES) for sentence in said), map(len, by_sentence), strict=True)
+    asking = [Asking(cues, size) for cues, size in read if cues & _ASKS]
     all_cues = frozenset().union(*(sentence.cues for sentence in asking))
     topic = lexicon().without("pointer", text) if all_cues & _POINTS_BACK else text
-    return Question(text, topic, list(dict.fromkeys(terms(topic))), len(said), asking, all_cues)
+    found = chain.from_iterable(by_sentence) if topic is text else terms(topic)
+    return Question(text, topic, list(dict.fromkeys(found)), len(said), asking, all_cues)
 
 
 def query_text(message: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policies.lazy import lazy
-from policies.memory.index import EXPOSITION, FIGURES, MESSAGE, TOKENS, VOICE, Floats, Index
+from policies.memory.index import EXPOSITION, FIGURES, MESSAGE, TOKENS, VOICE, Floats, Index, Match
 from policies.memory.passages import passages
 from policies.memory.question import Question
 from policies.policy import Recall
@@ -30,10 +30,17 @@ class Search:
     similarities: Sequence[tuple[int, float]] | None = None  # from an endpoint, instead of the bundled embeddings
     usable: NDArray[np.bool_] | None = None  # which passages may match at all
 
-    def __post_init__(self) -> None:
-        self._match = self.index.match(self.question.terms)
-        self._total_weight = sum(self._match.weights.values()) or 1.0
-        self._best_weight = float(self._only_usable(self._match.held()).max())
+    @lazy
+    def _match(self) -> Match:
+        return self.index.match(self.question.terms)
+
+    @property
+    def _total_weight(self) -> float:
+        return sum(self._match.weights.values()) or 1.0
+
+    @lazy
+    def _best_weight(self) -> float:
+        return float(self._only_usable(self._match.held()).max())
 
     @property
     def coverage(self) -> float:

@@ -7,6 +7,7 @@ import json
 import threading
 import zlib
 
+import msgspec
 import openai
 import pytest
 import zstandard
@@ -76,7 +77,7 @@ async def test_the_same_history_under_a_new_bearer_token_fits_the_budget(start, 
 async def test_counting_a_million_spaces_holds_up_no_other_request(start, upstream, monkeypatch, role):
     """The count is made to wait for another request's answer, which could never come if it ran on the event loop."""
     proxy, counting, answered, waits = await start(), threading.Event(), threading.Event(), []
-    parse = json.loads
+    parse = msgspec.json.decode
 
     def held_parse(text, **options):
         if len(text) > 1_000_000 and not counting.is_set():
@@ -84,7 +85,7 @@ async def test_counting_a_million_spaces_holds_up_no_other_request(start, upstre
             waits.append(answered.wait(20))
         return parse(text, **options)
 
-    monkeypatch.setattr(json, "loads", held_parse)
+    monkeypatch.setattr(msgspec.json, "decode", held_parse)
     text = "<|endoftext|>" + " " * 1_100_000 + "<|im_start|>"
     slow = asyncio.create_task(proxy.chat([{"role": role, "content": text}, user("Go on.")][: 1 + (role == "system")]))
     assert await asyncio.to_thread(counting.wait, 30)
