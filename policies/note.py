@@ -23,6 +23,7 @@ _VISIBLE_MESSAGES = 4
 _CACHE_READ = 0.1
 # A recalled token is a cache write and hastens the next fold, so this share lets hunches spend half the savings.
 _SAVINGS_SPENT = 0.2
+_TURNS_PER_NOTE = 16
 
 
 def recall_room(policy: Policy, limits: Limits) -> int:
@@ -104,7 +105,10 @@ class Notetaker:
             return most
         if self._lost_previous_exchange:
             return most // 2
-        return int(min(most * self._gate.hunch, most + _SAVINGS_SPENT * self._saved_so_far - self.state.noted))
+        # A plain question may count on a full note every so often, even where folding has saved little.
+        hunch = self._gate.hunch
+        allowed = _SAVINGS_SPENT * self._saved_so_far + most * (1 + (hunch == 1) * draft.history.turn / _TURNS_PER_NOTE)
+        return int(min(most * hunch, allowed - self.state.noted))
 
     @property
     def _saved_so_far(self) -> float:

@@ -33,8 +33,7 @@ class Gate:
             return True
         if self.question.cues & {"backreference", "return"}:
             return len(self.question.terms) <= 2 * _BRIEF_TERMS or self._folded_match_better
-        is_personal = any({"first_person", "past"} <= q.cues or q.cues & _OF_US for q in self._questions)
-        return is_personal and self._is_bare and self._visible_coverage < _MOST
+        return self._is_personal and self._is_bare and self._visible_coverage < _MOST
 
     @lazy
     def hunch(self) -> float:
@@ -42,13 +41,8 @@ class Gate:
         search = self.search
         if len(self.question.terms) > _BRIEF_TERMS and not self._is_brief_question:
             return 0  # it brings its own context
-        # Reading the visible turns is the slow part, so it comes last in each test.
-        if self._is_brief_question:
-            if self.names_folded and search.rare_words > 0.6 and self._visible_coverage < _MOST:
-                return 1 if self._is_bare else 0.6
-            may_be_near = self._is_bare or search.coverage > _LITTLE
-            if may_be_near and search.nearest > _NEAR_COSINE and self._visible_coverage < _SOME:
-                return 1 if self._is_bare else 0.6
+        if self._is_brief_question and self._may_be_answered:
+            return 1 if self.question.sentences == 1 else 0.75 if self._is_bare else 0.6
         return search.coverage / 4 if search.coverage >= _MUCH and search.rare_words > 1.5 and self.names_folded else 0
 
     @property
@@ -56,9 +50,24 @@ class Gate:
         """Whether a good part of what the message names is found in one folded passage."""
         return self.search.coverage > _SOME and self._folded_match_better
 
+    @property
+    def _may_be_answered(self) -> bool:
+        """By shared words, a known name or meaning. Reading the visible turns is slow, so it comes last."""
+        search = self.search
+        if self.names_folded and search.rare_words > 0.6 and self._visible_coverage < _MOST:
+            return True
+        if self._is_bare and search.knows_a_name and self._visible_coverage < _MUCH:
+            return True
+        may_be_near = self._is_bare or search.coverage > _LITTLE
+        return may_be_near and search.nearest > _NEAR_COSINE and self._visible_coverage < _SOME
+
     @lazy
     def _questions(self) -> list[Asking]:
         return [sentence for sentence in self.question.asking if sentence.cues & {"question", "own_affairs"}]
+
+    @property
+    def _is_personal(self) -> bool:
+        return any({"first_person", "past"} <= question.cues or question.cues & _OF_US for question in self._questions)
 
     @property
     def _is_bare(self) -> bool:
@@ -71,7 +80,7 @@ class Gate:
         size = len(self.question.terms)
         if not self._questions or ("anaphora" in self.question.cues and size <= _FOLLOW_UP_TERMS):
             return False
-        return size <= _BRIEF_TERMS * (2 if self.question.sentences == 1 else 1)
+        return size <= _BRIEF_TERMS * (2 if self.question.sentences == 1 or self._is_personal else 1)
 
     @lazy
     def _visible_coverage(self) -> float:

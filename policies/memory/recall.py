@@ -1,5 +1,7 @@
 """Hybrid search: how well each folded passage answers the newest message."""
 
+import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -12,10 +14,12 @@ from policies.memory.passages import passages
 from policies.memory.question import Question
 from policies.policy import Recall
 from policies.text.embedding import cosines, embed
-from policies.text.terms import CJK
+from policies.text.terms import CJK, terms
 from policies.wire.message import Message
 
 _EXPOSITION_WEIGHT = 0.6
+_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+")
+_RECURRING = 5
 _SEEDS = 10
 _REACH_PASSAGES = 16
 _HALF_CREDIT_MESSAGES = 7
@@ -51,6 +55,13 @@ class Search:
     def rare_words(self) -> float:
         """What that passage shares with the question, counted in words that occur only once."""
         return self._best_weight / self.index.weight(1)
+
+    @property
+    def knows_a_name(self) -> bool:
+        """Whether the question names someone or something that folded passages keep coming back to."""
+        recurring = self.index.weight(_RECURRING)
+        names = terms(" ".join(_NAME.findall(self.question.topic)))
+        return any(self._match.weights.get(name, math.inf) <= recurring for name in names)
 
     @property
     def nearest(self) -> float:

@@ -15,7 +15,7 @@ _LIKELY_NEW = (2, 0, 3, 4, 1, 5, 6)
 
 def weight_of(history: History) -> int:
     """Roughly the bytes that a history holds once it is indexed."""
-    return 8000 + 1500 * len(history) + 10 * history.tokens() + 2 * history.size
+    return 8000 + 1500 * len(history) + 14 * history.tokens() + 2 * history.size
 
 
 class Histories:
