@@ -5,12 +5,8 @@ The short ones are then repeated under new request and session ids, interleaved 
 own row, manifest and reply, and passes `ctxfold verify`; copies share the pieces that hold their messages.
 """
 
-import asyncio
-import json
 import random
 import statistics
-import sys
-import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from itertools import count, islice
@@ -18,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-import structlog
 from msgspec.structs import replace
 
 from storage.database import Database
@@ -166,9 +161,3 @@ def _copies(templates: list[Template], total: int) -> Iterator[tuple[dict[str, A
             "reply": bundle.add(b"%s\n%s" % (request_id.encode(), reply)),
         }
         yield row | {"id": request_id, "at": at, "session": session, "leaf": rng.randbytes(16)} | pieces, bundle
-
-
-if __name__ == "__main__":
-    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
-    with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps(asyncio.run(measure(Path(scratch), *sys.argv[1:])), indent=2))

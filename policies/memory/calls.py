@@ -1,7 +1,7 @@
 """The ledger of folded tool calls: what was called, and the ids that came back."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from policies.history import History
@@ -15,6 +15,7 @@ _LONGEST_ARGUMENT = 160
 _WHOLE_RESULT_CHARS = 100
 _SCANNED_CHARS = 20_000
 _MOST_IDS = 60
+_MOST_STEPS = 300
 _SHORT_OUTPUT_CHARS = 2000
 _ROUTINE_CALLS = 4  # how many of the latest calls are listed even when they add no id
 # A key of JSON, or a word that may be an id.
@@ -30,23 +31,31 @@ class Step(NamedTuple):
     position: int
     call: Call
     result: Message | None
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return read_object(self.call.arguments.encode())
+    arguments: dict[str, Any]
 
 
-def steps(history: History, end: int) -> Iterator[Step]:
-    """Ids repeat across turns and even within a message, so results pair with the calls just before them."""
+def steps(history: History) -> list[Step]:
+    """The latest calls. Ids repeat across turns and within a message, so results pair with the calls just before."""
     messages = history.messages
-    for at in range(end):
+    found: list[Step] = []
+    for at in reversed(range(len(messages))):
+        if len(found) >= _MOST_STEPS:
+            break
         if calls := messages[at].calls:
-            results = [m for m in messages[at + 1 : at + 1 + len(calls)] if m.is_result]
-            for position, call in enumerate(calls):
-                result = next((m for m in results if m.answers == call.id), None)
-                if result:
-                    results.remove(result)
-                yield Step(at, position, call, result)
+            results: dict[str, list[Message]] = {}
+            for result in reversed(messages[at + 1 : at + 1 + len(calls)]):
+                results.setdefault(result.answers, []).extend([result] * result.is_result)
+            answers = [waiting.pop() if (waiting := results.get(call.id)) else None for call in calls]
+            parts = enumerate(zip(calls, answers, _arguments(messages[at]), strict=True))
+            found += reversed([Step(at, position, *part) for position, part in parts])
+    return found[:_MOST_STEPS][::-1]
+
+
+def _arguments(message: Message) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] | None = message.memo.get(Step)
+    if found is None:
+        found = message.memo[Step] = [read_object(call.arguments.encode()) for call in message.calls]
+    return found
 
 
 def call_lines(folded: Sequence[Step], quoter: Quoter, room: int, visible: str) -> list[Line]:
@@ -67,7 +76,7 @@ def call_lines(folded: Sequence[Step], quoter: Quoter, room: int, visible: str) 
             chosen[number] = line
             known.update(value for _, value in ids)
 
-    newest_first = list(reversed(range(len(folded))))[:300]
+    newest_first = range(len(folded))[::-1]
     for number in newest_first:
         signature = _signature(folded[number])
         ids = unseen(_ids(signature))
@@ -89,7 +98,9 @@ def _signature(step: Step) -> str:
         text = value if isinstance(value, str) else dump(value).decode().replace('"', "")
         if len(text) <= _LONGEST_ARGUMENT:
             return text
-        return f"({len(text)} characters)" if isinstance(value, str) else f"({_listed(_ids(dump(value).decode()))})"
+        if isinstance(value, str):
+            return f"({len(text)} characters)"
+        return f"({_listed(_ids(dump(value).decode()[:_SCANNED_CHARS])[:_MOST_IDS])})"
 
     arguments = ", ".join(f"{key}={brief(value)}" for key, value in step.arguments.items())
     return f"{step.call.name}({arguments or brief(step.call.arguments).strip('{}')})"

@@ -38,7 +38,7 @@ class Composer:
         scored = self._candidates()
         before = self.room
         pins = [entry for entry in scored if entry[1].pinned]
-        self._fill(pins, self._share(layers.pinned), misses=len(pins) // 8 + _MISSES)
+        self._fill(pins, self._share(layers.pinned), misses=4 * _MISSES)
         self.unpinned = sum(item.number not in self._taken for _, item in pins)
         self.room = min(self.room, max(soft_room - (before - self.room), soft_room // 2))
         self._tool_layers()
@@ -124,7 +124,7 @@ class Composer:
 
     def _tool_layers(self) -> None:
         history, layers = self.quoter.history, self.assessor.policy.layers
-        steps = list(calls.steps(history, len(history)))
+        steps = calls.steps(history)
         folded = [step for step in steps if step.message < self.cut.kept]
         if not folded:
             return

@@ -25,7 +25,7 @@ def changes_by(
     """`latest` gives the last item for each field and key; `changed` what has become of each item so far."""
     cues = new.said.cues
     found = list(_same_field(new, items, latest, settings))
-    if not cues & {"withdrawal", "correction", "amendment"}:
+    if not ("withdrawal" in cues or (cues & {"correction", "amendment"} and not found)):
         return found
     earlier = [item for item in items[-_LOOK_BACK_ITEMS:] if item.said.own and item.message < new.message][::-1]
     if "withdrawal" in cues and new.said.kind != "rule" and "question" not in cues:

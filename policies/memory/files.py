@@ -20,6 +20,7 @@ _BLOCK_LINES = 12
 _HALF_LIFE_STEPS = 12
 _FOCUSED_LINES = 25  # the agent chose a short region on purpose; most of a long one only came along
 _BASE_RELEVANCE = 0.3
+_READ_CHARS_PER_TOKEN = 40  # about ten times what fits is weighed; weaker regions would not be chosen
 
 
 @dataclass
@@ -35,19 +36,18 @@ def file_lines(all_steps: Sequence[Step], kept: int, quoter: Quoter, room: int, 
     """The blocks most likely to be edited next. `focus` is what the agent has been saying lately."""
     recent = all_steps[-_RECENT_STEPS:]
     regions, last_used = _regions(recent)
-    wanted = set(terms(focus))
-    blocks = []
-    for order, region in enumerate(regions):
-        if region.message >= kept and not region.written:
-            continue
-        rows = region.text.split("\n")
-        age = len(recent) - (region.step + 4 * last_used[region.path]) / 5
-        weight = 0.5 ** (age / _HALF_LIFE_STEPS) * min(1, (_FOCUSED_LINES / len(rows)) ** 0.5)
+    folded = {order: region for order, region in enumerate(regions) if region.message < kept or region.written}
+    weights = {order: _weight(region, len(recent), last_used[region.path]) for order, region in folded.items()}
+    wanted, blocks, unread = set(terms(focus)), [], _READ_CHARS_PER_TOKEN * room
+    for order in sorted(weights, key=lambda order: -weights[order]):
+        rows = regions[order].text.split("\n")
         for start in range(0, len(rows), _BLOCK_LINES):
             block = rows[start : start + _BLOCK_LINES]
             held = set(terms("\n".join(block)))
             relevance = len(held & wanted) / (len(held) + 4)
-            blocks.append((-round(weight * (_BASE_RELEVANCE + relevance), 9), order, start, block))
+            blocks.append((-round(weights[order] * (_BASE_RELEVANCE + relevance), 9), order, start, block))
+        if (unread := unread - len(regions[order].text)) < 0:
+            break
     chosen: dict[tuple[int, int], list[str]] = {}
     known: set[tuple[str, str]] = set()
     for _, order, start, block in sorted(blocks):
@@ -64,6 +64,12 @@ def file_lines(all_steps: Sequence[Step], kept: int, quoter: Quoter, room: int, 
             chosen[order, start] = block
             known.update((path, row) for row in fresh)
     return _lines(chosen, regions, quoter)
+
+
+def _weight(region: _Region, steps: int, file_used: int) -> float:
+    age = steps - (region.step + 4 * file_used) / 5
+    focus = min(1, (_FOCUSED_LINES / (region.text.count("\n") + 1)) ** 0.5)
+    return round(float(0.5 ** (age / _HALF_LIFE_STEPS) * focus), 12)
 
 
 def _lines(chosen: dict[tuple[int, int], list[str]], regions: Sequence[_Region], quoter: Quoter) -> list[Line]:

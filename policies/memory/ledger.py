@@ -13,8 +13,10 @@ from policies.memory.scenes import Visit, next_visit
 from policies.memory.statements import EXACT_KINDS, Statement, statements
 from policies.policy import Policy
 from policies.state import Mark
+from policies.text.terms import terms
 
 _DIGITS = re.compile(r"\d+")
+_MOST_TOUCHING = 50
 _ROUTINE_AFTER = 3  # sentences that differ only in their numbers are a routine, not news
 
 
@@ -31,17 +33,28 @@ class Ledger:
     _latest: dict[str, int] = field(default_factory=dict)  # by field or key
     _by_value: dict[str, int] = field(default_factory=dict)
     _by_text: dict[str, int] = field(default_factory=dict)
+    _touching: dict[tuple[str, int], tuple[Change, ...]] = field(default_factory=dict)  # by message and by term
     _patterns: dict[str, int] = field(default_factory=dict)
 
     def linked(self, number: int) -> list[int]:
-        """An item with what it overrides, and with all that overrides those: none of them reads right alone."""
-        group = dict.fromkeys([number, *(change.old for change in self.made.get(number, ()))])
-        waiting = list(group)
-        while waiting:
-            later = [change.new for change in self.changed.get(waiting.pop(), ()) if change.new not in group]
-            group.update(dict.fromkeys(later))
-            waiting += later
-        return list(group)
+        """An item with what it overrides, and with what overrides those: none of them reads right alone."""
+        group = [number, *(change.old for change in self.made.get(number, ()))]
+        later = (new for old in group for change in self.changed.get(old, ()) for new in self.onward(change))
+        return list(dict.fromkeys([*group, *later]))
+
+    def onward(self, change: Change) -> list[int]:
+        """The item that made `change` and, if that was overridden in turn, the last word on the matter."""
+        last = change.new
+        while following := self.changed.get(last):
+            last = following[-1].new
+        return list(dict.fromkeys([change.new, last]))
+
+    def changes_near(self, at: int, text: str) -> list[Change]:
+        """The changes that may bear on `text` from message `at`, oldest first."""
+        if not self.changes:
+            return []
+        keys = [("message", at), ("message", at - 1), *(("term", term) for term in set(terms(text)))]
+        return sorted({change for key in keys for change in self._touching.get(key, ())}, key=lambda c: (c.new, *c))
 
     def corrected(self, item: Item) -> list[Item]:
         """The earlier items whose values `item` replaces or amends."""
@@ -99,6 +112,8 @@ class Ledger:
             self.changes.append(change)
             self.changed[old.number] = (*self.changed.get(old.number, ()), change)
             self.made[item.number] = (*self.made.get(item.number, ()), change)
+            for key in [("message", old.message), *(("term", term) for term in change.value_terms[-1:])]:
+                self._touching[key] = (*self._touching.get(key, ())[-_MOST_TOUCHING:], change)
             pinned = item.pinned or old.pinned
             item = structs.replace(item, importance=max(item.importance, old.importance), pinned=pinned)
         return item

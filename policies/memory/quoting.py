@@ -68,15 +68,14 @@ class Quoter:
 
     def overriding(self, at: int, text: str) -> list[Item]:
         """The later items without which `text`, from message `at`, would mislead."""
-        found: dict[int, Item] = {}
-        for change in self.ledger.changes:
-            old, new = self.ledger.items[change.old], self.ledger.items[change.new]
+        items, found = self.ledger.items, set()
+        for change in self.ledger.changes_near(at, text):
+            old, new = items[change.old], items[change.new]
             # "2" or "red" may have meant something else before; a long value cannot have.
             in_reach = (at >= old.message or len(change.value) >= _DISTINCTIVE_CHARS) and at < new.message
-            is_affected = in_reach and (holds(text, change.value) if change.value else at <= old.message + 1)
-            if is_affected or change.old in found:
-                found[new.number] = new
-        return list(found.values())
+            if in_reach and (holds(text, change.value) if change.value else at <= old.message + 1):
+                found.update(self.ledger.onward(change))
+        return [items[number] for number in sorted(found)]
 
     def _date(self, at: int) -> str:
         """Dates appear once a conversation spans days."""

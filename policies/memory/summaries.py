@@ -27,6 +27,8 @@ Done: what is settled
 Open: what is not
 Hard facts: values and limits
 Then, for each lasting fact that the user stated, one line: FACT: the user's exact words"""
+_JUDGED_TERMS = 10
+_GROUNDED_SHARE = 0.25
 _NUMBER = re.compile(r"[A-Za-z_-]*\d(?:[\w-]|[.,:/]\d)*", re.ASCII)
 _LIST_NUMBER = re.compile(r"^\s*\d{1,2}[.)] ", re.MULTILINE)
 _PROPOSED = re.compile(r"^[ *-]*FACT: *(.+)$", re.MULTILINE)
@@ -102,6 +104,9 @@ def checked_summary(answer: str, complete: bool, history: History, job: Job, pol
         raise Rejected(f"it holds {stale!r} as if it still stood")
     if missing := next(_omissions(plain(text), history, job, ledger), None):
         raise Rejected(f"it omits the user's {missing!r}")
+    words = set(terms(text)) - set(terms(_INSTRUCTIONS))
+    if len(words) >= _JUDGED_TERMS and len(words.intersection(terms(source))) < len(words) * _GROUNDED_SHARE:
+        raise Rejected("it has too few words in common with its source")
     return summary
 
 

@@ -9,20 +9,15 @@ from policies.policy import build_policy
 from policies.state import Extras, State
 from policies.wire.request import read_request
 from tests.support.talk import requests_of
-from tests.support.upstream import text_of
+from tests.support.upstream import Received
 
 
 class Sent(NamedTuple):
     plan: Plan
     body: bytes
 
-    @property
-    def messages(self):
-        return json.loads(self.body)["messages"]
-
-    @property
-    def text(self):
-        return "\n".join(map(text_of, self.messages))
+    messages = Received.messages
+    text = Received.text
 
     def lines(self, *layers):
         return [line for block in self.plan.state.blocks for line in block.lines if not layers or line.layer in layers]

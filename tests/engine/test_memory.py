@@ -179,3 +179,15 @@ def test_a_file_region_is_shown_as_later_edits_left_it(view):
 def test_a_long_chinese_message_is_counted_by_its_tokens():
     talk = [system(), *small_talk(1, "zh"), user("续" * 3000)]
     assert Player().send(talk).plan.tokens_in > 3000
+
+
+def test_only_the_last_of_a_long_chain_of_corrections_is_current():
+    numbers = [f"555-{n:04}" for n in range(1000, 1300)]
+    sent = Player(1600).send(story(*(f"My phone number is {number}." for number in numbers), ..., "Go on."))
+    assert re.findall(r"555-\d+", sent.layer()) == numbers[-1:]
+
+
+def test_a_question_about_someone_else_recalls_by_their_name():
+    aside = ("Robin: I finally passed my pilot exam.", "Dana: Well done, Robin!")
+    talk = story(*[("Robin: Nice weather.", "Dana: It is.")] * 3, aside, ..., ..., "Which licence does Robin hold?")
+    assert "pilot exam" in Player(2400).play(talk).layer("recall")

@@ -36,6 +36,11 @@ def check(statements, answer, complete=True):
         ([], " \n", "empty"),
         (BUDGET, "FACT: My budget is 500.", "empty"),
         pytest.param([], "A talk about gardens. " * 200, "no shorter", id="long"),
+        (
+            BUDGET,
+            "Goal: a brave knight rides north, slays dragons, frees elves, wins gold.",
+            "few words",
+        ),
         (BUDGET, "Goal: spend 650.", "'650', which its source does not"),
         (BUDGET, "Goal: spend 60.", "'60', which its source does not"),
         (RETURN, "Done: not RT-5522.", "'RT-5522', which"),
