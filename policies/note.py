@@ -77,8 +77,8 @@ class Notetaker:
     @lazy
     def _named_turn(self) -> int | None:
         gate = self._gate
-        turn = lexicon().turn_named(gate.question.text) if gate and "turn_reference" in gate.question.cues else None
-        return turn if turn and turn < self.draft.history.turn else None
+        turn = lexicon().turn_named(gate.question.text) if gate and "speech" in gate.question.cues else None
+        return turn if turn and turn < self.draft.history.turn and not self._returns else None
 
     @lazy
     def _returns(self) -> bool:

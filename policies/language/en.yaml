@@ -53,6 +53,12 @@ cues:
     - '{start}no [a-z -]{3,30},? (?:please|ever)\b'
     - '\b(?:give|show|quote|put|keep|write|list)(?: me)?(?: all| any| the)? (?:measurements|prices|amounts|times|dates|units|temperatures|distances|answers|replies|everything) in\b'
     - '{i} (?:want|need|like|expect) to be (?:copied|cc''?e?d|notified|informed|included|kept|called|addressed)\b'
+  # Loose signs of an instruction. They count only in a short message that asks nothing.
+  directive:
+    - '\b(?:all|every\w*|each|any\w*|always|never|whenever)\b.*\b(?:you|me|please)\b|\b(?:you|please)\b.*\b(?:all|every\w*|each|any\w*|always|never|whenever)\b'
+    - '\byou (?:should|must|need to|have to|are to)\b|\b(?:that|if) you\b|\bfor me\W*$|\b(?:replies|answers|responses)\b'
+    - '(?:^|[,;:] |\b(?:so|and|but) )(?:please )?(?:do not|don''?t|no|skip|avoid|only) \w+ ?\w*|\b(?:i|we) use\b'
+    - '\b(?:i|we|my \w+)(?: (?:can''?t|cannot|won''t|mustn''t)|(?:''m|''re| am| are| is) not| (?:have|has) (?:no|zero))\b'
   health:
     - '{i}(?: an?)? (?:\w+ ){0,2}(?:allergic|intolerant|diabetic|vegan|vegetarian|pescatarian|co?eliac|pregnant|asthmatic|colou?r-?blind|deaf|blind|dyslexic|epileptic|sober)\b'
     - '{i} (?:have|has|got|get|suffer from|developed|been diagnosed with) (?:\w+ ){0,4}(?:allerg\w+|intolerance|diabetes|asthma|co?eliac|epilepsy|hypertension|high blood pressure|arthritis|migraines|disability|sensitivity|sickness|phobia)\b'
@@ -90,10 +96,11 @@ cues:
     - ', not (?:the )?\S+(?: \S+)?$'
   # Narrows an earlier value without saying that it was wrong.
   amendment: ['\b(?:only|just) \W?\d']
+  kind_of_value: ['\b(?:colou?r|size|amount|price|quantity|time|date|day|number|hm+|oh|change|switch)\b']
   addition: ['\b(?:another|also|second|other|additional|as well|too)\b']
   withdrawal:
     - '\b(?:never ?mind|nvm|forget (?:it|that|about|the)|scrap (?:it|that|the)|call it off|don''?t bother|disregard|no longer (?:want|need)|i take (?:it|that) back|withdraw (?:my|the|that))\b'
-    - '\b(?:don''?t|do not) (?:want|need)\b.{0,40}\b(?:any ?more|after all)\b|\b(?:keep|keeping|hang on to|hold on to)\b.{0,30}\bafter all\b|\bchanged my mind\b'
+    - '\b(?:don''?t|do not) (?:want|need)\b.{0,40}\b(?:any ?more|after all)\b|\b(?:keep|keeping|hang on to|hold on to)\b.{0,30}\bafter all\b|\bchanged my mind\b|\bi''?ll (?:just )?keep (?:it|them)\b'
     - '{start}(?:actually\W+)?(?:cancel|drop|skip) (?:it|that|the|my|this)\b|\byou can stop\b|\bno need to\b.{0,40}\bany ?more\b'
   condition: ['\b(?:if|unless|otherwise|in case)\b|, or\b']
   reminder: ['\b(?:don''?t|do not|never) forget\b']
@@ -130,6 +137,7 @@ cues:
     - '\b(?:title generator|<chat_history>)|^### task:|\b(?:title|name) (?:for )?(?:this|the) (?:chat|conversation)\b|\b(?:chat|conversation)\b.{0,60}\b(?:as|in|into|with) a (?:\w+ ){0,3}title\b'
   # Words by which a tool's result says that the call failed.
   failure: ['^\W*(?:error|failed|traceback|invalid|no replacement|no such file|permission denied)\b']
+  speech: ['\b(?:sa(?:y|id)|ask(?:ed)?|t(?:ell|old)|wr[io]te|mention(?:ed)?|answer(?:ed)?|repeat|quote|recall|remember|gave|give|what was)\b.*\b(?:(?:in|at|from|on|of) (?:turn|message|round)|(?:my|your|the) \w+ (?:turn|message|question|thing))|^\W*(?:in|at|back in|from) (?:turn|message|round)\b']
   turn_reference:
     - '\b(?:turn|message|round) (?:number |no\.? ?|#)?(\d+|one|two|three|four|five|six|seven|eight|nine|ten)\b'
     - '\b(first|second|third|fourth|fifth|sixth|seventh|eighth|ninth|tenth|\d+)(?:st|nd|rd|th)? (?:turn|message|round|question|thing i)\b'
@@ -139,7 +147,7 @@ numerals: {one: 1, two: 2, three: 3, four: 4, five: 5, six: 6, seven: 7, eight: 
 abbreviations: [mr, mrs, ms, dr, prof, st, ave, rd, 'no', vs, e.g, i.e, jr, sr, mt, approx, apt, u.s, a.m, p.m]
 
 # "my locker code is 4411" names its own key.
-keys: ['\b(?:my|our|the) (?:new |current )?((?:[a-z]+ ){0,2}[a-z]+)(?:''s| is) (?:now |actually )?\W?\w*[-_]?\d']
+keys: ['\b(?:my|our|the) (?:new |current )?((?:[a-z]+ ){0,2}[a-z]+)(?:''s| is) (?:now |actually )?\W?[\w-]*\d']
 
 values:
   date:
@@ -157,13 +165,13 @@ values:
 fields:
   name:
     single: true
-    patterns: ['\bmy name{is}([a-z][\w''-]+(?-i:(?: [A-Z][\w''-]+){0,3}))', '\bcall me {proper}', '{start}(?:i''m|i am|this is) {proper}(?:[,.!]| and\b| from\b|$)']
+    patterns: ['\bmy name{is}([a-z][\w''-]+(?-i:(?: [A-Z][\w''-]+){0,3}))', '\bcall me {proper}', '{start}(?:i''m|i am|this is) {proper}(?:[,.!]| and\b| from\b| btw\b| by the way\b| here\b|$)']
   city:
     single: true
-    patterns: ['\b(?:i|we)(?:''m|''re| am| are|''ve| have)?(?: \w+ly| now| just)? (?:live in|living in|based in|located in|moved to|based out of) ([a-z][\w-]+(?-i:(?: [A-Z]\w+){0,2}))', '\bmy city{is}([a-z][\w -]{1,30})', '\b(?:i''m|i am|we''re|we are) (?:in|from) {proper}', '{start}(?:based|living) in {proper}']
+    patterns: ['\b(?:i|we)(?:''m|''re| am| are|''ve| have)?(?: \w+ly| now| just)? (?:live in|living in|based in|located in|moved to|based out of) ([a-z][\w-]+(?-i:(?: [A-Z]\w+){0,2}))', '\bmy city{is}([a-z][\w -]{1,30})', '\b(?:i''m|i am|we''re|we are) (?:in|from) {proper}', '{start}(?:(?:based|living) in|(?:hi|hello|greetings|writing) from) {proper}']
   address:
     single: true
-    patterns: ['\b(?:my|our|the) (?:new |shipping |delivery |home )?address{is}([^;!?]{5,120})', '\b(?:ship|deliver|send)(?: \w+){0,2} to (\d+[a-z]? [a-z][^;!?]{3,120})', '\bi live at ([^;!?]{5,120})']
+    patterns: ['\b(?:my|our|the) (?:new |shipping |delivery |home )?address{is}([^;!?]{5,120})', '\b(?:ship|deliver|send)(?: \w+){0,2} to ((?:(?:flat|apt|unit|suite|room) \w+,? )?\d+[a-z]? [a-z][^;!?]{3,120})', '\bi live at ([^;!?]{5,120})']
   phone:
     single: true
     patterns: ['\b(?:my (?:new )?(?:phone|mobile|cell|number)(?: number)?{is}|(?:reach|call|text) me (?:at|on) )([+(]?\d[\d ().-]{5,18}\d)']
@@ -177,13 +185,14 @@ fields:
     patterns: ['\b(?:order|booking|reservation|confirmation|tracking){number}(?:{is}| )#?([a-z]{0,12}[-_]?\w*\d[\w-]{2,})']
   ticket:
     single: false
-    patterns: ['\b(?:ticket|case|issue|incident|claim){number}(?:{is}| )#?([a-z]{0,12}[-_]?\w*\d[\w-]{2,})']
+    patterns: ['\b(?:ticket|case|issue|incident|claim|ref|reference){number}(?:{is}| )#?([a-z]{0,12}[-_]?\w*\d[\w-]{2,})']
   invoice_title:
     single: true
     patterns:
       - '\binvoice (?:title|header|heading|name){is}([^;!?]{2,100})'
       - '\b(?:invoices?|bill|receipts?)\b(?: \w+){0,4} (?:out to|addressed to|issued to|in the name of) ([^;!?]{2,100})'
       - '\b(?:invoice|bill) (?:it |this |that )?to ([^;!?]{2,100})'
+      - '\binvoice\b.{0,20}\buse ([^;!?]{2,100}) as the (?:title|name|header)'
       - '\bput ([^;!?]{2,100}) on the (?:invoice|receipt)'
   budget:
     single: false

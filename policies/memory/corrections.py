@@ -66,8 +66,10 @@ def _same_field(new: Item, items: Sequence[Item], latest: Mapping[str, int], set
 
 def _corrected(new: Item, earlier: Sequence[Item], changed: Mapping[int, tuple[Change, ...]]) -> Iterator[Change]:
     """A correction need not name its field: the kind of its value, shared words and nearness find the old one."""
-    topic = set(terms(lexicon().without("correction", new.said.text)))
-    topic -= {term for value in new.said.values for term in terms(value.text)}
+    rest = new.said.text
+    for value in new.said.values:
+        rest = rest.replace(value.text, " ")
+    topic = set(terms(lexicon().without("kind_of_value", lexicon().without("correction", rest))))
     sure = "correction" in new.said.cues and "question" not in new.said.cues
     matched = False
     for family in dict.fromkeys(map(_family, new.said.values)):
@@ -91,7 +93,7 @@ def _corrected(new: Item, earlier: Sequence[Item], changed: Mapping[int, tuple[C
             certain = sure and len(held) == 1 and bare and bool(shared or near or len(holders) == 1)
             value = next(iter(stated.values()))
             yield Change("replaced" if certain else "amended", item.number, new.number, held[0].text, value.text)
-    if sure and not matched and len(topic) <= _BRIEF_TERMS:
+    if sure and not matched and new.said.start == 0 and len(topic) <= _BRIEF_TERMS:
         facts = [item for item in earlier if item.said.kind in ("fact", "rule") and item.importance >= 60]
         best = max(facts, key=lambda item: len(topic.intersection(item.said.terms)), default=None)
         if best and (new.turn - best.turn <= _NEAR_TURNS or topic.intersection(best.said.terms)):

@@ -20,6 +20,7 @@ class Item(Struct, frozen=True, gc=False):
     scene: int
     importance: int
     pinned: bool
+    template: str  # its text without digits, if it has values
 
     @property
     def id(self) -> str:

@@ -17,7 +17,7 @@ from policies.text.terms import terms
 
 _DIGITS = re.compile(r"\d+")
 _MOST_TOUCHING = 50
-_ROUTINE_AFTER = 3  # sentences that differ only in their numbers are a routine, not news
+_ROUTINE_AFTER = 3
 
 
 @dataclass(slots=True)
@@ -34,7 +34,7 @@ class Ledger:
     _by_value: dict[str, int] = field(default_factory=dict)
     _by_text: dict[str, int] = field(default_factory=dict)
     _touching: dict[tuple[str, int], tuple[Change, ...]] = field(default_factory=dict)  # by message and by term
-    _patterns: dict[str, int] = field(default_factory=dict)
+    _templates: dict[str, int] = field(default_factory=dict)
 
     def linked(self, number: int) -> list[int]:
         """An item with what it overrides, and with what overrides those: none of them reads right alone."""
@@ -60,6 +60,10 @@ class Ledger:
         """The earlier items whose values `item` replaces or amends."""
         return [self.items[change.old] for change in self.made.get(item.number, ()) if change.kind != "withdrawn"]
 
+    def is_routine(self, item: Item) -> bool:
+        """Sentences that differ only in their numbers are no news."""
+        return self._templates.get(item.template, 0) > _ROUTINE_AFTER
+
     def is_replaced(self, item: Item) -> bool:
         """Whether nothing that made `item` a fact is left."""
         gone = [change.value for change in self.changed.get(item.number, ()) if change.kind == "replaced"]
@@ -83,16 +87,14 @@ class Ledger:
     def _add(self, said: Statement, history: History, at: int, policy: Policy) -> None:
         scene = self.visits[-1].scene if self.visits else 0
         speaker, turn = history.messages[at].role, history.turns[at]
-        item = Item(len(self.items), said, speaker, at, turn, scene, said.importance, said.pinned)
+        template = _DIGITS.sub("", said.text) if said.values else ""
+        item = Item(len(self.items), said, speaker, at, turn, scene, said.importance, said.pinned, template)
         twin = self._by_text.get(said.text)
         if twin is not None and self.items[twin].speaker == speaker:
             self.repeated[twin] = item.number
             self.uses[item.number] = (*self.uses.get(twin, ())[-3:], turn)
-        elif said.values:
-            pattern = _DIGITS.sub("", said.text)
-            self._patterns[pattern] = count = self._patterns.get(pattern, 0) + 1
-            if count > _ROUTINE_AFTER:
-                item = structs.replace(item, importance=item.importance * 2 // 3)
+        elif template:
+            self._templates[template] = self._templates.get(template, 0) + 1
         if said.own and policy.memory.corrections:
             item = self._override(item, changes_by(item, self.items, self.changed, self._latest, policy.memory))
         self.items.append(item)

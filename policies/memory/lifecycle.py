@@ -32,9 +32,11 @@ TRANSITIONS: dict[str, tuple[tuple[ItemState, ...], ItemState]] = {
 }
 
 _REUSE_POINTS = 8
-_RELEVANCE_POINTS = 30
+_RELEVANCE_POINTS = 20
 # A stated value stays as true as it was, so half of its importance does not decay.
 _FLOOR = 0.5
+# Even less decays of an identifier or something that the user went out of their way to say.
+_FIRM_FLOOR, _FIRM_IMPORTANCE = 0.8, 80
 
 
 class Step(NamedTuple):
@@ -69,8 +71,12 @@ class Assessor:
             weight = 0.5 ** ((self.turn - (uses[-1] if uses else item.turn)) / settings.half_life_turns)
             if settings.half_life_hours and (mark := mark_at(self.marks, item.message)):
                 weight *= 0.5 ** (max(0, self.now - mark.at) / 3600 / settings.half_life_hours)
-            if said.values:
-                weight = _FLOOR + (1 - _FLOOR) * weight
+            floor = (
+                _FIRM_FLOOR if said.deliberate or said.importance >= _FIRM_IMPORTANCE else _FLOOR * bool(said.values)
+            )
+            weight = floor + (1 - floor) * weight
+        if item.template and self.ledger.is_routine(item):
+            weight /= 2
         shared = len(self.request_terms.intersection(said.terms))
         relevance = shared and shared / min(len(self.request_terms), len(said.terms) + 2)
         return min(

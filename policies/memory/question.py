@@ -9,7 +9,7 @@ from policies.text.terms import terms
 
 _EDGE_CHARS = 600
 _POINTS_BACK = frozenset({"backreference", "return", "your_words"})
-_ASKS = frozenset({"question", "own_affairs", "turn_reference", *_POINTS_BACK})
+_ASKS = frozenset({"question", "own_affairs", "speech", *_POINTS_BACK})
 # Every turn is read for these, so the full ledger's many other patterns wait for the fold.
 _CUES = _ASKS | {"first_person", "past", "anaphora"}
 

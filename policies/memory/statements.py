@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from policies.policy import Memory, Policy
 from policies.text.lexicon import Scan, Value, capture, lexicon, plain
@@ -21,6 +22,7 @@ SHORT_REPLY_CHARS = 600
 # In a longer message, only the two ends are read. The rest is left to recall.
 _EDGE_CHARS = 8000
 _MOST_SENTENCES = 200
+_ASIDE_CHARS = 200
 _QUOTED = re.compile(
     r'```.*?(?:```|\Z)|""".*?(?:"""|\Z)|^>[^\n]*|^---+\n.*?(?:\n---+$|\Z)'
     r"|^<([a-z][\w-]{0,40})>.*?(?:</\1>|\Z)|<([a-z][\w-]{0,40})>[^<]*</\2>"
@@ -45,6 +47,7 @@ class Statement(Struct, frozen=True, gc=False):
     fields: tuple[Value, ...]
     key: str
     terms: tuple[int, ...]
+    deliberate: bool = False  # the whole point of its message
 
 
 def statements(message: Message, policy: Policy) -> tuple[Statement, ...]:
@@ -57,9 +60,13 @@ def statements(message: Message, policy: Policy) -> tuple[Statement, ...]:
 def _read(message: Message, settings: Memory) -> Iterator[Statement]:
     text = message.text
     if message.role == "user":
-        for start, end, own in _edges(text):
-            for low, high in islice(sentences(text, start, end), _MOST_SENTENCES):
-                yield _user_statement(low, text[low:high], own, settings)
+        said = [
+            _user_statement(low, text[low:high], own, settings)
+            for start, end, own in _edges(text)
+            for low, high in islice(sentences(text, start, end), _MOST_SENTENCES)
+        ]
+        only_tells = len(text) <= _ASIDE_CHARS and all(s.own and "question" not in s.cues for s in said)
+        yield from map(_as_aside, said) if only_tells else said
     elif message.role in INSTRUCTION_ROLES:
         for low, high in passages(text, 2000):
             yield _statement(low, text[low:high], Scan(frozenset(), (), (), ""), "rule", 100, pinned=True)
@@ -70,6 +77,19 @@ def _read(message: Message, settings: Memory) -> Iterator[Statement]:
             if scan.values and "question" not in scan.cues:
                 exact = any(value.kind in EXACT_KINDS for value in scan.values)
                 yield _statement(low, text[low:high], scan, "fact", 65 if exact else 35)
+
+
+def _as_aside(said: Statement) -> Statement:
+    """A short message that asks nothing was sent to be taken note of, whatever its wording."""
+    if said.kind == "temporary" or said.pinned or not said.terms or "closing" in said.cues:
+        return said
+    corrects_value = "correction" in said.cues and said.values
+    if "directive" in said.cues and "reported" not in said.cues and not corrects_value and said.kind != "rule":
+        return replace(said, kind="rule", importance=80 if "request" in said.cues else 86, lasting=True)
+    if said.kind == "goal" or (len(said.terms) < 2 and not said.values):
+        return said
+    kind: Kind = "fact" if said.kind == "chatter" else said.kind
+    return replace(said, kind=kind, importance=max(said.importance, 55) + 12, deliberate=True)
 
 
 def _statement(start: int, text: str, scan: Scan, kind: Kind, importance: int, *, pinned: bool = False) -> Statement:
@@ -95,7 +115,7 @@ def _user_statement(start: int, text: str, own: bool, settings: Memory) -> State
         fields = tuple(field for field in fields if field.kind != "tier" or "request" in cues)
     names = {field.kind for field in fields} | {value.kind for value in scan.values if value.kind == "path"}
     pinned = any(settings.fields[n].pinned if n in settings.fields else n in settings.pinned_fields for n in names)
-    kind, importance = _classify(cues, scan.values, bool(fields))
+    kind, importance = _classify(cues, scan.values, bool(fields or scan.key))
     pinned |= "withdrawal" in cues and "question" not in cues  # whatever it takes back must never show without it
     if pinned:
         importance = max(importance, 90)
@@ -124,7 +144,7 @@ def _classify(cues: frozenset[str], values: tuple[Value, ...], has_field: bool) 
         return "fact", 72
     if kinds - {"number"} and (stated or "request" in cues):
         return "fact", 62
-    if kinds or (stated and "negation" in cues):
+    if (kinds and (not asks or kinds != {"number"} or "first_person" in cues)) or (stated and "negation" in cues):
         return "fact", 50
     if asks or "request" in cues:
         return "goal", 45

@@ -24,7 +24,7 @@ layers:
   recent: 0.1                    # verbatim turns; the previous exchange stays even when it is larger
   pinned: 0.3                    # standing rules and pinned fields; these alone may exceed `fold.depth`
   preferences: 0.1
-  facts: 0.05
+  facts: 0.07
   summary: 0.03
   calls: 0.5                     # tool calls and the ids that they returned
   files: 0.21                    # the file regions that an agent is working on

@@ -48,8 +48,9 @@ def test_nothing_leaves_the_discarded_state():
     [
         (["The parcel weighs 12 pounds."], "parcel", ("scored high", "active")),
         (["The code is AB-1234.", "Please check AB-1234 now."], "The code", ("used again", "referenced")),
-        (["The fee was $40.", ..., ...], "fee", ("faded", "pending")),
-        (["I walked the dog.", ..., ...], "dog", ("scored low", "archived")),
+        (["The fee was $40. Is that fair?", ..., ...], "fee", ("faded", "pending")),
+        (["I walked the dog. Any tips?", ..., ...], "dog", ("scored low", "archived")),
+        (["I walked the dog.", ..., ...], "dog", ("faded", "pending")),
         (["My name is Ann.", ..., ...], "Ann", ("pinned", "active")),
         (["My name is Ann.", "Oh, my name is Anna."], "Ann.", ("replaced", "discarded")),
         (["The size is 40.", "Sorry, the size is 42."], "40", ("replaced", "discarded")),
@@ -66,7 +67,7 @@ def test_items_move_through_their_states(turns, text, last):
 
 def test_a_half_life_in_hours_makes_yesterdays_details_fade():
     def memory_after(seconds, **keys):
-        player, talk = Player(3000, memory=keys), story("Hi", "We are not free in the morning.", ..., "Go on.")
+        player, talk = Player(3000, memory=keys), story("Hi", "We are not free in the morning. When else?", ..., "Go on.")
         player.send(talk[:4], now=1)
         return player.send(talk, now=seconds).layer()
 
@@ -88,7 +89,7 @@ def test_a_policy_adds_fields_and_rules():
     )
     sent = Player(1600, memory=keys).play(talk)
     assert (sent.layer("rule"), sent.layer("fact")) == ("Motto: measure twice.", "We sit in the west wing.")
-    assert "wing" not in Player(1600).play(talk).text
+    assert "east wing" in Player(1600).play(talk).layer("detail")
 
 
 def test_pins_that_do_not_fit_are_counted():
@@ -132,7 +133,7 @@ def test_echoed_memory_and_reasoning_are_not_remembered(reply):
 )
 def test_recall_finds_what_the_memory_let_go(said, asked):
     hello = "Hi" if said.isascii() else "你好"
-    player = Player(2400)
+    player = Player(2400, layers={"facts": 0, "preferences": 0})
     assert said not in player.play(story(hello, hello, said, ..., ..., ..., "Go on.")).text
     assert said in player.send(story(hello, hello, said, ..., ..., ..., asked)).layer("recall")
 
@@ -191,3 +192,9 @@ def test_a_question_about_someone_else_recalls_by_their_name():
     aside = ("Robin: I finally passed my pilot exam.", "Dana: Well done, Robin!")
     talk = story(*[("Robin: Nice weather.", "Dana: It is.")] * 3, aside, ..., ..., "Which licence does Robin hold?")
     assert "pilot exam" in Player(2400).play(talk).layer("recall")
+
+
+@pytest.mark.parametrize("numbered", ["Message {}: tell me about harbours.", "第{}个问题：请说说海港。"])
+def test_numbering_ones_messages_is_no_request_for_an_earlier_turn(numbered):
+    sent = Player(1600).play(story(..., numbered.format(3)))
+    assert not any("is asked for" in line.reason for line in sent.lines())
