@@ -16,6 +16,8 @@ from policies.text.split import passages
 
 _MISSES = 8  # a layer is taken to be full after this many items in a row did not fit
 _FOCUS_MESSAGES = 8
+_LEAST_OPENING_TOKENS = 60
+_TASK_TURNS = 8
 
 
 @dataclass
@@ -42,7 +44,7 @@ class Composer:
         self.unpinned = sum(item.number not in self._taken for _, item in pins)
         self.room = min(self.room, max(soft_room - (before - self.room), soft_room // 2))
         self._tool_layers()
-        self._opening_request(self._share(layers.summary))
+        self._goals(self._share(layers.summary))
         rest = [entry for entry in scored if not entry[1].pinned]
         self._fill((entry for entry in rest if entry[1].said.kind == "rule"), self._share(layers.preferences))
         self._spare = self._add_all(profile, self._spare)
@@ -137,27 +139,44 @@ class Composer:
         room = min(self._share(layers.calls), self.room)
         self._add_all(calls.call_lines(folded, self.quoter, room, visible), self.room)
 
-    def _opening_request(self, share: int) -> None:
-        history, ledger = self.quoter.history, self.quoter.ledger
-        at = history.opening_of(1)
-        left_behind = self.assessor.policy.scenes.archive and ledger.visits[-1].scene != 0
-        text = history.messages[at].text
-        if not self._is_folded(at) or left_behind or self.quoter.overriding(at, text):
+    def _goals(self, share: int) -> None:
+        """An agent's task is worth quoting at length. A chat's opening only sets the scene."""
+        history = self.quoter.history
+        opening, latest = history.opening_of(1), self._latest_task()
+        if latest is not None and latest != opening:
+            self._quote_request(latest, self.room // 2, "the latest task", is_task=True)
+        is_task = self._is_task(opening)
+        limit = self.room * 3 // 4 if is_task else max(share, _LEAST_OPENING_TOKENS)
+        self._quote_request(opening, limit, "the opening request", is_task=is_task)
+
+    def _is_task(self, at: int) -> bool:
+        return any(message.calls for message in self.quoter.history.messages[at : at + 4])
+
+    def _latest_task(self) -> int | None:
+        """What a mere "continue" or "try again" continues."""
+        history, carrier = self.quoter.history, self.cut.carrier
+        least = max(_LEAST_OPENING_TOKENS, 3 * history.messages[carrier].tokens)
+        turns = range(history.turns[carrier] - 1, max(0, history.turns[carrier] - _TASK_TURNS), -1)
+        openings = map(history.opening_of, turns)
+        return next((at for at in openings if history.messages[at].tokens > least and self._is_task(at)), None)
+
+    def _quote_request(self, at: int, limit: int, reason: str, *, is_task: bool) -> None:
+        ledger, message = self.quoter.ledger, self.quoter.history.messages[at]
+        own = [item for item in ledger.items if item.message == at]
+        is_archived = self.assessor.policy.scenes.archive and any(i.scene != ledger.visits[-1].scene for i in own)
+        # A task counts as a whole, with its pasted parts and passing details. Other messages are their statements.
+        is_spent = any(item.said.kind == "temporary" for item in own) or all(i.number in self._taken for i in own)
+        if is_archived or (is_spent and not is_task) or not message.text.strip():
             return
-        own = [item for item in ledger.items[:200] if item.message == at]
-        if any(item.said.kind == "temporary" for item in own):
+        if not self._is_folded(at) or self.quoter.overriding(at, message.text):
             return
-        # An agent's first message is its whole task. A chat's only sets the scene.
-        is_task = any(message.calls for message in history.messages[at : at + 4])
-        limit = min(self.room * 3 // 4 if is_task else max(share, 60), self.room) - 10
-        tokens = history.messages[at].tokens
-        start, end = next(passages(text, max(10, len(text) * limit // tokens)), (0, 0))
-        whole = tokens <= limit
-        if not end or not (whole or is_task) or all(item.number in self._taken for item in own):
-            return
-        line = self.quoter.span("goal", at, start, text[start:end], "the opening request")
-        if self.quoter.allows(line.text) and self._add([line], self.room) is not None and whole:
-            self._taken.update(item.number for item in own)
+        limit = min(limit, self.room) - 10
+        is_whole = message.tokens <= limit
+        if is_whole or is_task:
+            start, end = next(passages(message.text, max(10, len(message.text) * limit // message.tokens)))
+            line = self.quoter.span("goal", at, start, message.text[start:end], reason)
+            if self.quoter.allows(line.text) and self._add([line], self.room) is not None and is_whole:
+                self._taken.update(item.number for item in own)
 
     def _model_summaries(self, summaries: Sequence[ModelSummary]) -> int:
         """Adopts those that still hold, and gives the end of the last."""

@@ -56,10 +56,6 @@ class Ledger:
         keys = [("message", at), ("message", at - 1), *(("term", term) for term in set(terms(text)))]
         return sorted({change for key in keys for change in self._touching.get(key, ())}, key=lambda c: (c.new, *c))
 
-    def corrected(self, item: Item) -> list[Item]:
-        """The earlier items whose values `item` replaces or amends."""
-        return [self.items[change.old] for change in self.made.get(item.number, ()) if change.kind != "withdrawn"]
-
     def is_routine(self, item: Item) -> bool:
         """Sentences that differ only in their numbers are no news."""
         return self._templates.get(item.template, 0) > _ROUTINE_AFTER

@@ -185,3 +185,19 @@ def test_truncate_remembers_nothing_and_passthrough_folds_nothing():
     assert truncated[1:] == talk[1 - len(truncated) :]
     assert len(truncated) < 20
     assert Player(1200, "passthrough").play(talk).messages == talk
+
+
+def test_the_latest_task_outlives_a_mere_continue():
+    task = "Now add an export command.\n" + "\n".join(
+        f"The {word} column comes from the orders table." for word in "abcdefghij"
+    )
+    talk = [
+        system(),
+        user("Fix the build."),
+        *loop(2),
+        assistant("Fixed."),
+        user(task),
+        *loop(8),
+        assistant("Halfway."),
+    ]
+    assert task in Player(2500).play([*talk, user("continue"), *loop(20)]).layer("goal")

@@ -67,7 +67,10 @@ def test_items_move_through_their_states(turns, text, last):
 
 def test_a_half_life_in_hours_makes_yesterdays_details_fade():
     def memory_after(seconds, **keys):
-        player, talk = Player(3000, memory=keys), story("Hi", "We are not free in the morning. When else?", ..., "Go on.")
+        player, talk = (
+            Player(3000, memory=keys),
+            story("Hi", "We are not free early. When else?", ..., "Go on."),
+        )
         player.send(talk[:4], now=1)
         return player.send(talk, now=seconds).layer()
 
