@@ -19,6 +19,7 @@ from policies.policy import Policy
 from policies.state import Extras, Line, State
 
 _VISIBLE_MESSAGES = 4
+_HUNCH_SHARE = 0.35  # unlike a fold, a profile saves nothing that would pay for a wrong guess
 _IMPORTANT = 70  # a conversation opens with such facts whatever it is about
 _RELEVANT = 0.45  # of the best passage's score
 
@@ -83,7 +84,10 @@ class Briefing:
         only_facts = {item.message for item in self._quoter.ledger.items if self._is_whole_message(item)}
         scores = self._scores
         if not gate.is_urgent:  # a hunch is no reason to go past the limit on facts
-            scores, room = scores * ~np.isin(self._index.table[MESSAGE], list(only_facts)), int(room * gate.hunch)
+            scores, room = (
+                scores * ~np.isin(self._index.table[MESSAGE], list(only_facts)),
+                int(room * gate.hunch * _HUNCH_SHARE),
+            )
         shown = Shown(set(self._shown), elsewhere=self.own | (with_facts & only_facts))
         ranking = ranked(self._index, scores)
         return quote_passages(self._index, ranking, self._quoter, room, shown, "profile", "matches the newest message")
