@@ -57,7 +57,7 @@ async def play(target: Proxy, bodies: Iterable[bytes], headers: dict[str, str] |
 async def rig(db: Path) -> AsyncIterator[Rig]:
     app = web.Application(client_max_size=1 << 28)
     app.router.add_post("/v1/chat/completions", _answer)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
     direct = Proxy(f"http://127.0.0.1:{runner.addresses[0][1]}", None)

@@ -64,6 +64,7 @@ class Sessions:
         if cached is None:
             empty = empty_history(session.tenant, encoding)
             cached = await compute(len(raws) > 50, empty.reading, 0, raws), sent_history
+            self._cache.put(("transcript", head.id, encoding), cached, weight_of(cached[0]))
         history, sent_history = cached
         return (history.reading(len(history), [reply]) if reply else history), sent_history
 
