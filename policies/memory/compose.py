@@ -14,7 +14,7 @@ from policies.memory.summaries import stale_value, usable
 from policies.state import Layer, Line, ModelSummary
 from policies.text.split import passages
 
-_MISSES = 8  # a layer is taken to be full after this many items in a row did not fit
+_MISSES = 8  # a layer is taken to be full once this many items did not fit
 _FOCUS_MESSAGES = 8
 _LEAST_OPENING_TOKENS = 60
 _TASK_TURNS = 8
