@@ -26,6 +26,11 @@ class Limits(NamedTuple):
         return stretched if self.hard is None else min(stretched, self.hard)
 
 
+def working_memory_of(budget: float, fixed: int) -> float:
+    """What instructions and tools leave of the budget, stretched to at least a quarter of it."""
+    return max(budget - fixed, budget / 4)
+
+
 def limits_for(policy: Policy, extras: Extras, fixed: int, output_tokens: int) -> Limits:
     settings, scale = policy.budget, extras.calibration
     budget = settings.tokens / scale if settings.tokens else fixed + settings.working_memory / scale
@@ -39,4 +44,4 @@ def limits_for(policy: Policy, extras: Extras, fixed: int, output_tokens: int) -
     if extras.ceiling:
         hard = min(hard or extras.ceiling, extras.ceiling)
         budget = min(budget, hard)
-    return Limits(int(budget), fixed, int(max(budget - fixed, budget / 4)), window, hard)
+    return Limits(int(budget), fixed, int(working_memory_of(budget, fixed)), window, hard)

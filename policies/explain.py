@@ -21,7 +21,7 @@ from policies.state import Block, Extras, Fold, Line, State
 from policies.text.terms import terms
 from policies.tokens import counter
 from policies.wire.message import Message, Rewrite, read_message
-from policies.wire.request import ChatRequest
+from policies.wire.request import ChatRequest, schemas_in
 from policies.wire.values import dump
 
 Fate = Literal["kept", "pinned", "summarised", "recalled", "dropped"]
@@ -105,7 +105,7 @@ def explain(request: ChatRequest, history: History, state: State, policy: Policy
     ledger = ledger_of(history, len(history), policy, state.marks)
     asking = history.messages[history.opening_of(history.turn)].text if history.turn else ""
     assessor = Assessor(ledger, policy, history.turn, set(terms(query_text(asking))), state.marks, extras.now)
-    sources = _Sources(history, state, set(kept_positions(history, state)))
+    sources = _Sources(history, state, set(state.positions(history)))
     facts = [_fact(item, assessor, sources, extras) for item in ledger.items]
     snapshots = [
         Snapshot(taken.number, taken.name, taken.first_turn, taken.last_turn, [line.text for line in taken.lines])
@@ -122,10 +122,6 @@ def explain(request: ChatRequest, history: History, state: State, policy: Policy
     )
 
 
-def kept_positions(history: History, state: State) -> Sequence[int]:
-    return state.fold.cut.positions(history) if state.fold else range(len(history))
-
-
 def whole_text(message: Message) -> str:
     return "\n".join(filter(None, [message.text, *(f"{call.name}({call.arguments})" for call in message.calls)]))
 
@@ -133,7 +129,7 @@ def whole_text(message: Message) -> str:
 def prompt_parts(request: ChatRequest, history: History, state: State) -> Iterator[Part]:
     """In the order of the prompt."""
     instructions, fold = request.instructions(history.encoding), state.fold
-    schemas = [request.fields[key] for key in ("tools", "functions", "response_format") if request.fields.get(key)]
+    schemas = schemas_in(request.fields)
     around = request.fixed_tokens(history.encoding) - sum(message.tokens for message in instructions)
     reason = "schemas and the start of the reply" if schemas else "the start of the reply"
     yield Part(None, "tools" if schemas else "frame", around, reason, dump(schemas).decode() if schemas else "")
@@ -142,7 +138,7 @@ def prompt_parts(request: ChatRequest, history: History, state: State) -> Iterat
     blocks = defaultdict(list)
     for block in state.blocks:
         blocks[block.message].append(block)
-    for position, at in enumerate(kept_positions(history, state), len(instructions)):
+    for position, at in enumerate(state.positions(history), len(instructions)):
         for block in blocks.get(at, ()):
             yield from _block_parts(block, position, history)
         message = history.messages[at]

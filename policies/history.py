@@ -49,6 +49,11 @@ class History:
         """The position of the user message that opens `turn`."""
         return bisect_left(self.turns, turn)
 
+    def shared_with(self, raws: Sequence[bytes | Raw]) -> int:
+        """How many of its first messages are, to the byte, the first of `raws`."""
+        pairs = enumerate(zip(self.messages, raws, strict=False))
+        return next((at for at, (ours, raw) in pairs if ours.raw != bytes(raw)), min(len(self), len(raws)))
+
     def continued(self, shared: int, messages: Iterable[Message]) -> "History":
         """The first `shared` messages of this history, then `messages`."""
         memo = {key: tuple(d for d in kept if d.end <= shared) for key, kept in self.memo.copy().items()}

@@ -10,7 +10,7 @@ from policies.business import shown_state
 from policies.draft import FRAME_TOKENS, Draft
 from policies.lazy import lazy
 from policies.memory.excerpts import Shown, quote_passages, ranked
-from policies.memory.gate import Gate
+from policies.memory.gate import VISIBLE_MESSAGES, Gate
 from policies.memory.index import EXPOSITION, MESSAGE, START, VOICE, Floats, Index, index_of
 from policies.memory.question import read_question
 from policies.memory.recall import Search
@@ -19,7 +19,6 @@ from policies.state import Block, Fold, Layer, Line, State
 from policies.text.lexicon import lexicon
 from policies.tokens import counter
 
-_VISIBLE_MESSAGES = 4
 _CACHE_READ = 0.1
 # A recalled token is a cache write and hastens the next fold, so this share lets hunches spend half the savings.
 _SAVINGS_SPENT = 0.2
@@ -72,7 +71,7 @@ class Notetaker:
         search = Search(
             index, read_question(history.messages[newest].text), policy.recall, self.draft.extras.similarities
         )
-        return Gate(search, history.messages[max(fold.kept, newest - _VISIBLE_MESSAGES) : newest])
+        return Gate(search, history.messages[max(fold.kept, newest - VISIBLE_MESSAGES) : newest])
 
     @lazy
     def _named_turn(self) -> int | None:

@@ -175,7 +175,7 @@ def _marks(previous: State, extras: Extras, policy: Policy, deepest: Cut) -> tup
 
 def _parts(history: History, state: State) -> list[tuple[int, bytes | None]]:
     fold, messages = state.fold, history.messages
-    positions = fold.cut.positions(history) if fold else range(len(history))
+    positions = state.positions(history)
     if not state.blocks:
         return [(at, None) for at in positions]
     prefixes: dict[int, str] = {}

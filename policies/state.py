@@ -1,10 +1,12 @@
 """What the engine carries from one request to the next, and what it is told besides the history."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct, msgpack
 
 from policies.cuts import Cut
+from policies.history import History
 from policies.lazy import lazy
 from policies.render import render
 
@@ -93,6 +95,10 @@ class State(Struct, frozen=True):
     @property
     def blocks(self) -> tuple[Block, ...]:
         return (self.fold.memory, *self.notes) if self.fold else self.notes
+
+    def positions(self, history: History) -> Sequence[int]:
+        """The messages that the prompt holds whole."""
+        return self.fold.cut.positions(history) if self.fold else range(len(history))
 
 
 class Business(Struct, frozen=True):

@@ -131,7 +131,7 @@ class Composer:
         if not folded:
             return
         shown = [history.messages[self.cut.carrier], *history.messages[self.cut.kept : -1]]
-        visible = "\n".join(m.text + "".join(call.arguments for call in m.calls) for m in shown)
+        visible = "\n".join(m.text_and_arguments for m in shown)
         said = [m for m in history.messages[-2 * _FOCUS_MESSAGES :] if m.role == "assistant"]
         focus = "\n".join(m.text + " ".join(call.arguments[:400] for call in m.calls) for m in said)
         room = min(self._share(layers.files), self.room * 4 // 5)

@@ -8,6 +8,8 @@ from policies.memory.question import Asking, Question
 from policies.memory.recall import Search
 from policies.wire.message import Message
 
+VISIBLE_MESSAGES = 4
+
 _OF_US = frozenset({"own_affairs", "your_words"})
 _BRIEF_TERMS = 14
 _FOLLOW_UP_TERMS = 4
@@ -20,7 +22,7 @@ _NEAR_COSINE = 0.45
 @dataclass
 class Gate:
     search: Search
-    visible: Sequence[Message]  # the last few messages that the model can see
+    visible: Sequence[Message]  # the last `VISIBLE_MESSAGES` that the model can see
 
     @property
     def question(self) -> Question:

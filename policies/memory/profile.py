@@ -9,7 +9,7 @@ from policies.history import History
 from policies.lazy import lazy
 from policies.memory.archive import SOURCE_PREFIX, Archive
 from policies.memory.excerpts import Shown, quote_passages, ranked
-from policies.memory.gate import Gate
+from policies.memory.gate import VISIBLE_MESSAGES, Gate
 from policies.memory.index import MESSAGE, Floats, Index, index_of
 from policies.memory.items import Item
 from policies.memory.question import read_question
@@ -18,7 +18,6 @@ from policies.memory.recall import Search
 from policies.policy import Policy
 from policies.state import Extras, Line, State
 
-_VISIBLE_MESSAGES = 4
 _HUNCH_SHARE = 0.35  # unlike a fold, a profile saves nothing that would pay for a wrong guess
 _IMPORTANT = 70  # a conversation opens with such facts whatever it is about
 _RELEVANT = 0.45  # of the best passage's score
@@ -77,7 +76,7 @@ class Briefing:
         return sorted(wanted, key=rank, reverse=True)[: self.policy.profile.facts_per_turn]
 
     def _passages(self, room: int, with_facts: set[int]) -> list[Line]:
-        visible = self.history.messages[max(0, self._newest - _VISIBLE_MESSAGES) : self._newest]
+        visible = self.history.messages[max(0, self._newest - VISIBLE_MESSAGES) : self._newest]
         gate = Gate(self._search, visible)
         if not (gate.is_urgent or gate.hunch):
             return []

@@ -51,8 +51,7 @@ class Quoter:
     def span(
         self, layer: Layer, at: int, start: int, text: str, reason: str, *, score: int = 0, remark: str = ""
     ) -> Line:
-        role = self.history.messages[at].role
-        speaker = role if role in ("user", "assistant", "system", "developer") else "tool"
+        speaker = self.history.messages[at].speaker
         remark = ", ".join(filter(None, [self._date(at), remark]))
         return Line(layer, text, speaker, self.history.turns[at], at, start, "", score, reason, remark)
 

@@ -71,9 +71,8 @@ def summary_prompt(
         message = history.messages[at]
         text = message.text[: len(message.text) * min(longest, message.tokens) // message.tokens]
         text += "".join(f" {call.name}({call.arguments[:200]})" for call in message.calls)
-        speaker = message.role if message.role in ("user", "assistant", "system", "developer") else "tool"
         if not is_discarded(message.text, discards):
-            lines.append(Line("recall", text, speaker, history.turns[at]))
+            lines.append(Line("recall", text, message.speaker, history.turns[at]))
     return [
         {"role": "system", "content": _INSTRUCTIONS.format(tokens=tokens)},
         {
@@ -93,7 +92,7 @@ def checked_summary(answer: str, complete: bool, history: History, job: Job, pol
     if counter(history.encoding)(text) >= history.tokens(job.start, job.end):
         raise Rejected("it is no shorter than its source")
     messages = history.messages[job.start : job.end]
-    source = plain("\n".join(m.text + "".join(call.arguments for call in m.calls) for m in messages))
+    source = plain("\n".join(m.text_and_arguments for m in messages))
     for value in _values(_LIST_NUMBER.sub("", text)):
         if not holds(source, value):
             raise Rejected(f"it holds {value!r}, which its source does not")

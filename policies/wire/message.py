@@ -55,6 +55,15 @@ class Message:
     def is_result(self) -> bool:
         return self.role in ("tool", "function")
 
+    @property
+    def speaker(self) -> str:
+        """Its label in a quotation. A client can put anything in `role`, so only known ones are repeated."""
+        return self.role if self.role in ("user", "assistant", *INSTRUCTION_ROLES) else "tool"
+
+    @property
+    def text_and_arguments(self) -> str:
+        return self.text + "".join(call.arguments for call in self.calls)
+
     def rewritten(self, rewrite: Rewrite) -> bytes:
         cached: tuple[Rewrite, bytes] | None = self.memo.get(Rewrite)
         if cached is None or cached[0] != rewrite:

@@ -111,6 +111,11 @@ def read_request(body: bytes) -> ChatRequest:
     return ChatRequest(body, envelope, _for_size(_fields, around)(around), system, raws[leading:], is_long)
 
 
+def schemas_in(fields: dict[str, Any]) -> list[Any]:
+    """The fields besides the messages that take up room in a prompt."""
+    return [fields[key] for key in ("tools", "functions", "response_format") if fields.get(key)]
+
+
 def _locate(body: bytes) -> tuple[list[Raw], int, int]:
     """The messages, and where in `body` they start and end."""
     readable = body
@@ -181,8 +186,7 @@ def _fields(around: bytes) -> Any:
 
 @lru_cache(maxsize=32)
 def _tool_tokens(around: bytes, encoding: str) -> int:
-    fields = _for_size(_fields, around)(around)
-    schemas = [fields[key] for key in ("tools", "functions", "response_format") if fields.get(key)]
+    schemas = schemas_in(_for_size(_fields, around)(around))
     return sum(counter(encoding)(dump(schema).decode()) for schema in schemas)
 
 

@@ -51,9 +51,7 @@ class Reader:
         base: History = (
             self._cache.get(own) or self._cache.get(self._cache.get(opening)) or empty_history(tenant, encoding)
         )
-        shared, most = 0, min(len(base), len(raws))
-        while shared < most and base.messages[shared].raw == raws[shared]:
-            shared += 1
+        shared = base.shared_with(raws)
         history = base if shared == len(base) == len(raws) else base.reading(shared, raws[shared:])
         self._cache.put(own, history, 8000 + 1500 * len(history) + 5 * history.size)
         self._cache.put(opening, own, 500 + sum(map(len, raws[:1])))

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterator
 
-from policies.explain import kept_positions
 from policies.history import History
 from policies.state import Extras, State
 from policies.wire.request import ChatRequest
@@ -37,5 +36,5 @@ def cache_pieces(request: ChatRequest, history: History, state: State) -> Iterat
     added: dict[int, tuple[str, ...]] = {}
     for block in state.blocks:
         added[block.message] = (*added.get(block.message, ()), block.text)
-    for at in kept_positions(history, state):
+    for at in state.positions(history):
         yield history.messages[at].digest, added.get(at)

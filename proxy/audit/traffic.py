@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from policies.explain import kept_positions
 from policies.fold import MessageTooLong
 from policies.history import History
 from policies.memory.items import Item
@@ -54,7 +53,7 @@ def key_facts(arguments: Arguments) -> list[Item]:
 
 def facts_held(facts: Sequence[Item], source: History, history: History, state: State) -> list[Item]:
     """Those of `facts`, stated in `source`, that the prompt of `history` and `state` holds word for word."""
-    whole = {history.messages[at].digest for at in kept_positions(history, state)}
+    whole = {history.messages[at].digest for at in state.positions(history)}
     quoted: dict[int, str] = defaultdict(str)
     for block in state.blocks:
         for line in block.lines:

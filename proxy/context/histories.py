@@ -1,7 +1,6 @@
 """Parsed histories, cached so that the work on a request follows its new messages."""
 
 from blake3 import blake3
-from msgspec import Raw
 
 from policies.history import History, empty_history
 from policies.wire.request import ChatRequest
@@ -35,9 +34,7 @@ class Histories:
                 break
         else:  # an edit, or a longer gap: start from the latest conversation that opened the same way
             base = self._cache.get(base_key := self._cache.get(opening)) or empty_history(tenant, encoding)
-            shared = 0
-            while shared < min(len(base), len(raws)) and Raw(base.messages[shared].raw) == raws[shared]:
-                shared += 1
+            shared = base.shared_with(raws)
         if shared == len(base) == len(raws):
             return base
         new = raws[shared:]

@@ -64,13 +64,16 @@ class Sessions:
         if cached is None:
             empty = empty_history(session.tenant, encoding)
             cached = await compute(len(raws) > 50, empty.reading, 0, raws), sent_history
-            self._cache.put(("transcript", head.id, encoding), cached, weight_of(cached[0]))
+            self._keep(head.id, *cached)
         history, sent_history = cached
         return (history.reading(len(history), [reply]) if reply else history), sent_history
 
     def moved_on(self, session: Session, request_id: str, history: History, sent_history: bool) -> None:
         if session.head:
             self._cache.drop(("transcript", session.head.id, history.encoding))
+        self._keep(request_id, history, sent_history)
+
+    def _keep(self, request_id: str, history: History, sent_history: bool) -> None:
         self._cache.put(("transcript", request_id, history.encoding), (history, sent_history), weight_of(history))
 
 

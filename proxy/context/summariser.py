@@ -10,6 +10,7 @@ import structlog
 from msgspec import msgpack
 
 from policies import ENGINE_VERSION
+from policies.budget import working_memory_of
 from policies.history import History
 from policies.memory.summaries import Job, Rejected, checked_summary, next_job, summary_prompt, usable
 from policies.state import ModelSummary, State
@@ -88,8 +89,7 @@ class Summariser:
         row, policy, planned = prepared.row, prepared.call.policy, prepared.plan
         if planned is None or row["kind"] != "chat" or "summarise" not in policy.strategies or policy.shadow:
             return False
-        working_memory = max(planned.budget - row["tokens_fixed"], planned.budget / 4)
-        due = _DUE_AT * policy.fold.trigger * working_memory
+        due = _DUE_AT * policy.fold.trigger * working_memory_of(planned.budget, row["tokens_fixed"])
         if planned.tokens_sent - row["tokens_fixed"] < due or len(self._tasks) >= _MOST_WAITING:
             return False
         task = asyncio.create_task(self._summarise(prepared, planned.state, due))

@@ -35,9 +35,8 @@ class Player:
 
     def send(self, messages, fields=None, **extras):
         request = read_request(json.dumps({"model": "m", **(fields or {}), "messages": messages}).encode())
-        raws, known = request.conversation, self.history.messages
-        same = [bytes(raw) == message.raw for raw, message in zip(raws, known, strict=False)]
-        shared = [*same, False].index(False)
+        raws = request.conversation
+        shared = self.history.shared_with(raws)
         history = self.history = self.history.reading(shared, raws[shared:])
         previous = next((self.states[node] for node in reversed(history.nodes) if node in self.states), State())
         planned = plan(request, history, previous, self.policy, Extras(**extras))
