@@ -1,7 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One more than the cores, since many tests wait on a server.
+WORKERS ?= $(shell $(PYTHON) -c "import os; print(os.cpu_count() + 1)")
+PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
-.PHONY: serve demo test lint bench
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: serve demo test soak lint bench
 
 serve: .venv/serving
 	$(BIN)/ctxfold serve $(ARGS)
@@ -10,12 +16,16 @@ demo: .venv/serving
 	$(BIN)/ctxfold demo $(ARGS)
 
 test: .venv/developing
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) -m 'not soak' $(ARGS)
+
+soak: .venv/developing
+	$(PYTEST) -m soak $(ARGS)
 
 lint: .venv/developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 bench: .venv/developing
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import large_log, latency, resources
-from proxy.logs import configure_logging
+from ctxfold.proxy.common.logs import configure_logging
 
 SUITES = {"latency": latency.measure, "resources": resources.measure, "large-log": large_log.measure}
 

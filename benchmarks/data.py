@@ -10,7 +10,7 @@ from typing import Any
 
 import tiktoken
 
-from policies.tokens import counter
+from ctxfold.policies.text.tokens import counter
 from tests.support.talk import assistant, system, tool_step, user
 
 Message = dict[str, Any]

@@ -16,11 +16,11 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from storage.database import Database
-from storage.manifest import Manifest, read_manifest
-from storage.pieces import Bundle, PieceReader, insert_pieces
-from storage.records import Filter, count_requests, read_reply
-from storage.tables import requests
+from ctxfold.storage.database import Database
+from ctxfold.storage.manifest import Manifest, read_manifest
+from ctxfold.storage.pieces import Bundle, PieceReader, insert_pieces
+from ctxfold.storage.records import Filter, count_requests, read_reply
+from ctxfold.storage.tables import requests
 from tests.support.proxies import Proxy, as_process, in_process, run_cli
 from tests.support.talk import assistant, requests_of, small_talk, system, user
 from tests.support.upstream import serving_upstream

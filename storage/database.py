@@ -9,9 +9,9 @@ from typing import Concatenate, ParamSpec, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from storage import migrate
-from storage.frequent import Frequent
-from storage.tables import meta, metadata
+from ctxfold.storage import migrate
+from ctxfold.storage.frequent import Frequent
+from ctxfold.storage.tables import meta, metadata
 
 P = ParamSpec("P")
 T = TypeVar("T")

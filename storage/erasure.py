@@ -5,15 +5,15 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from policies.state import Discard
-from storage.database import Database, batches, insert_new, raise_epoch
-from storage.manifest import read_manifest
-from storage.pieces import NOTHING, Bundle, Damaged, PieceReader, insert_pieces
-from storage.profiles import BURIED, retract
-from storage.records import sole_tenant
-from storage.states import Scope
-from storage.sweep import sweep
-from storage.tables import garbage, memories, requests, sessions, states
+from ctxfold.policies.state.extras import Discard
+from ctxfold.storage.database import Database, batches, insert_new, raise_epoch
+from ctxfold.storage.manifest import read_manifest
+from ctxfold.storage.pieces import NOTHING, Bundle, Damaged, PieceReader, insert_pieces
+from ctxfold.storage.profiles import BURIED, retract
+from ctxfold.storage.records import sole_tenant
+from ctxfold.storage.states import Scope
+from ctxfold.storage.sweep import sweep
+from ctxfold.storage.tables import garbage, memories, requests, sessions, states
 
 Condition = sa.ColumnElement[bool]
 

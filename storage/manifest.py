@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, msgpack
 
-from policies.state import Block, Fold, Mark, State
-from policies.wire.request import Envelope
-from storage.pieces import NOTHING, Bundle, Chain, PieceReader
+from ctxfold.policies.formats.envelope import Envelope
+from ctxfold.storage.pieces import NOTHING, Bundle, Chain, PieceReader
 
 
 class Body(Struct, frozen=True, array_like=True):
@@ -56,12 +55,6 @@ class Manifest(Struct, frozen=True, array_like=True):
         yield from (self.policy, self.extras, self.previous, self.state, *self.also)
 
 
-class _StoredState(Struct, frozen=True, array_like=True):
-    fold: bytes | None
-    notes: tuple[bytes, ...]
-    marks: tuple[Mark, ...]
-
-
 def read_manifest(reader: PieceReader, digest: bytes) -> Manifest:
     return msgpack.decode(reader.body(digest), type=Manifest)
 
@@ -77,17 +70,3 @@ def add_body(bundle: Bundle, envelope: Envelope, parts: Sequence[bytes | tuple[i
         else:
             packed.append(part)
     return Body(bundle.add(envelope.head), envelope.gaps, bundle.add(envelope.tail), tuple(packed), sha256)
-
-
-def add_state(bundle: Bundle, state: State) -> bytes:
-    fold = bundle.add(state.fold.encoded) if state.fold else None
-    notes = tuple(bundle.add(note.encoded) for note in state.notes)
-    return bundle.add(msgpack.encode(_StoredState(fold, notes, state.marks)), [fold or NOTHING, *notes])
-
-
-def read_state(reader: PieceReader, digest: bytes) -> State:
-    if digest == NOTHING:
-        return State()
-    stored = msgpack.decode(reader.body(digest), type=_StoredState)
-    notes = tuple(msgpack.decode(piece.body, type=Block) for piece in reader.many(stored.notes))
-    return State(msgpack.decode(reader.body(stored.fold), type=Fold) if stored.fold else None, notes, stored.marks)

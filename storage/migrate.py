@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import sqlalchemy as sa
 
-from storage.tables import REVISION
+from ctxfold.storage.tables import REVISION
 
 _LOCK = 0x63747866  # any number that all replicas agree on
 
@@ -34,5 +34,5 @@ def upgrade(connection: sa.Connection) -> None:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))
     revision(connection)  # whoever held the lock before may have been newer
     settings = config.Config(attributes={"connection": connection})
-    settings.set_main_option("script_location", str(files("storage") / "migrations").replace("%", "%%"))
+    settings.set_main_option("script_location", str(files("ctxfold.storage") / "migrations").replace("%", "%%"))
     command.upgrade(settings, "head")

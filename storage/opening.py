@@ -9,10 +9,10 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from storage import migrate
-from storage.database import LOCK_WAIT_SECONDS, Database, StorageError
-from storage.sqlite import SqliteDatabase
-from storage.tables import REVISION
+from ctxfold.storage import migrate
+from ctxfold.storage.database import LOCK_WAIT_SECONDS, Database, StorageError
+from ctxfold.storage.sqlite import SqliteDatabase
+from ctxfold.storage.tables import REVISION
 
 
 def is_url(location: str) -> bool:

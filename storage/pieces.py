@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from blake3 import blake3
 from msgspec import Struct
 
-from storage.database import batches, insert_new
-from storage.frequent import Frequent
-from storage.tables import pieces
+from ctxfold.storage.database import batches, insert_new
+from ctxfold.storage.frequent import Frequent
+from ctxfold.storage.tables import pieces
 
 HASH_BYTES = 16
 NOTHING = bytes(HASH_BYTES)

@@ -2,17 +2,17 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 import sqlalchemy as sa
 
-from policies.memory.archive import Remembered, Retraction
-from policies.memory.discards import repetitions, widened
-from policies.state import Discard
-from storage.database import insert_new, storable
-from storage.pieces import HASH_BYTES
-from storage.tables import memories
+from ctxfold.policies.memory.discards import repetitions, widened
+from ctxfold.policies.profile.profile import ProfileMessage, Retraction
+from ctxfold.policies.state.extras import Discard
+from ctxfold.storage.database import insert_new, storable
+from ctxfold.storage.pieces import HASH_BYTES
+from ctxfold.storage.tables import memories
 
 # What is left of an erased message is its key.
 BURIED = {"owner": None, "request": None, "session": None, "role": None, "text": None}
@@ -34,12 +34,33 @@ class Cursor(NamedTuple):
     rows: int = 0
 
 
-def memory_row(entry: Remembered, owner: bytes, request: str, *, is_newest: bool, renews: bool) -> dict[str, Any]:
-    flags = {"is_newest": is_newest, "renews": renews}
-    return {**entry._asdict(), "text": storable(entry.text), "owner": owner, "request": request, **flags}
+class MemoryRow(TypedDict):
+    key: bytes
+    session: str
+    role: str
+    text: str
+    at: float
+    owner: bytes
+    request: str
+    is_newest: bool
+    renews: bool
 
 
-def remember(connection: sa.Connection, rows: Sequence[dict[str, Any]]) -> None:
+def memory_row(entry: ProfileMessage, owner: bytes, request: str, *, is_newest: bool, renews: bool) -> MemoryRow:
+    return MemoryRow(
+        key=entry.key,
+        session=entry.session,
+        role=entry.role,
+        text=storable(entry.text),
+        at=entry.at,
+        owner=owner,
+        request=request,
+        is_newest=is_newest,
+        renews=renews,
+    )
+
+
+def remember(connection: sa.Connection, rows: Sequence[MemoryRow]) -> None:
     """An erased message stays erased when a client resends it as history, but not when the user says it again."""
     if newest := [{"said_again": row["key"], "renews": row["renews"]} for row in rows if row["is_newest"]]:
         connection.execute(_MAKE_WAY, newest)
@@ -49,7 +70,7 @@ def remember(connection: sa.Connection, rows: Sequence[dict[str, Any]]) -> None:
 
 def events_since(
     connection: sa.Connection, owner: bytes, cursor: Cursor
-) -> tuple[list[Remembered | Retraction], Cursor]:
+) -> tuple[list[ProfileMessage | Retraction], Cursor]:
     """What came after `cursor`; or everything, if what was read before has changed."""
     rows = connection.execute(_ROWS, {"owner": owner, "after": cursor.last}).all()
     # A renewed row has moved, and PostgreSQL can commit a lower number after a higher one. Both spoil the count.
@@ -78,7 +99,7 @@ def retract(connection: sa.Connection, owner: bytes, fact: Discard) -> set[bytes
     return keys
 
 
-def _event(row: sa.Row[Any]) -> Remembered | Retraction:
+def _event(row: sa.Row[Any]) -> ProfileMessage | Retraction:
     if row.role == _RETRACTION:
         return msgspec.json.decode(row.text, type=Retraction)
-    return Remembered(row.key, row.session, row.role, row.text, row.at)
+    return ProfileMessage(row.key, row.session, row.role, row.text, row.at)

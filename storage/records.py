@@ -3,17 +3,23 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
-import msgspec
 import sqlalchemy as sa
+from msgspec import msgpack
+from msgspec.structs import replace
 
-from policies.state import Extras, State
-from storage.manifest import Body, Manifest, read_manifest, read_state
-from storage.pieces import NOTHING, Damaged, PieceReader
-from storage.tables import requests
-
-Row = dict[str, Any]
+from ctxfold.policies import ENGINE_VERSION
+from ctxfold.policies.caching import lazy
+from ctxfold.policies.formats.registry import FORMATS
+from ctxfold.policies.formats.request import Format
+from ctxfold.policies.state.extras import Extras
+from ctxfold.policies.state.state import State
+from ctxfold.storage.manifest import Body, Manifest, read_manifest
+from ctxfold.storage.pieces import NOTHING, Damaged, PieceReader
+from ctxfold.storage.rows import Row
+from ctxfold.storage.state_pieces import decode_state, fetch_state
+from ctxfold.storage.tables import requests
 
 _INTERNAL = ("leaf", "manifest", "reply")
 COLUMNS = [column for column in requests.c if column.name not in _INTERNAL]
@@ -29,7 +35,7 @@ class Ambiguous(Exception):
 
 @dataclass(frozen=True)
 class Record:
-    """One logged call, rebuilt."""
+    """One logged call, rebuilt. Its bytes need none of the engine's types, so those are decoded only on demand."""
 
     row: Row
     manifest: Manifest
@@ -37,10 +43,29 @@ class Record:
     sent: bytes | None  # None once something that it quoted has been erased
     history: list[bytes]  # the conversation that was planned from, without the leading instructions
     policy_text: bytes
-    extras: Extras
-    previous: State
-    state: State
+    plan_pieces: dict[bytes, bytes]  # those of its extras and its two states
     reply: bytes | None  # the upstream's body; for a stream, the completion assembled from it
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.row["format"]]
+
+    @property
+    def is_from_older_engine(self) -> bool:
+        return self.manifest.engine < ENGINE_VERSION
+
+    @lazy
+    def extras(self) -> Extras:
+        stored = self.plan_pieces.get(self.manifest.extras)
+        return replace(msgpack.decode(stored, type=Extras) if stored else Extras(), now=self.row["at"])
+
+    @lazy
+    def previous(self) -> State:
+        return decode_state(self.plan_pieces, self.manifest.previous)
+
+    @lazy
+    def state(self) -> State:
+        return decode_state(self.plan_pieces, self.manifest.state)
 
 
 @dataclass(frozen=True)
@@ -62,7 +87,7 @@ def list_requests(connection: sa.Connection, only: Filter, limit: int, *, sample
     chosen = sa.select(requests.c.seq).where(*only.conditions())
     chosen = chosen.order_by(sa.func.random() if sample else requests.c.seq.desc()).limit(limit)
     query = sa.select(*COLUMNS).where(requests.c.seq.in_(chosen)).order_by(requests.c.seq.desc())
-    return [dict(row) for row in connection.execute(query).mappings()]
+    return list(map(as_row, connection.execute(query).mappings()))
 
 
 def read_record(connection: sa.Connection, request_id: str) -> Record:
@@ -72,7 +97,7 @@ def read_record(connection: sa.Connection, request_id: str) -> Record:
     row = connection.execute(query.where(wanted)).mappings().first()
     if row is None:
         raise NotFound(f"no request has the id {request_id!r}")
-    return _rebuilt(dict(row), PieceReader(connection))
+    return _rebuilt(row, PieceReader(connection))
 
 
 def each_record(connection: sa.Connection, only: Filter, visit: Callable[[Row, Record | Damaged], None]) -> None:
@@ -81,7 +106,7 @@ def each_record(connection: sa.Connection, only: Filter, visit: Callable[[Row, R
     query = sa.select(requests).where(*only.conditions(), requests.c.seq > sa.bindparam("after"))
     while rows := connection.execute(query.order_by(requests.c.seq).limit(200), {"after": after}).mappings().all():
         after = rows[-1]["seq"]
-        for row in map(dict, rows):
+        for row in rows:
             try:
                 record = _rebuilt(row, reader)
             except Damaged:
@@ -90,7 +115,7 @@ def each_record(connection: sa.Connection, only: Filter, visit: Callable[[Row, R
                 except NotFound:
                     continue
                 except Damaged as damage:
-                    visit(row, damage)
+                    visit(as_row(row), damage)
                     continue
             visit(record.row, record)
 
@@ -112,7 +137,11 @@ def check_one_tenant(connection: sa.Connection, only: Filter) -> None:
         sole_tenant(connection, sa.select(requests.c.tenant).where(*only.conditions()))
 
 
-def _rebuilt(row: Row, reader: PieceReader) -> Record:
+def as_row(stored: sa.RowMapping) -> Row:
+    return cast(Row, {name: value for name, value in stored.items() if name not in _INTERNAL})
+
+
+def _rebuilt(row: sa.RowMapping, reader: PieceReader) -> Record:
     manifest = read_manifest(reader, row["manifest"])
     if manifest.id != row["id"]:
         raise Damaged("its row points at another request's manifest")
@@ -120,19 +149,17 @@ def _rebuilt(row: Row, reader: PieceReader) -> Record:
     as_received = reader.messages(manifest.received_chain) if manifest.received_chain else history
     received = _checked(manifest.received, reader, as_received)
     sent = None if manifest.erased else _checked(manifest.sent, reader, history) if manifest.sent else received
-    extras = (
-        Extras() if manifest.extras == NOTHING else msgspec.msgpack.decode(reader.body(manifest.extras), type=Extras)
-    )
+    plan_pieces = fetch_state(reader, manifest.previous) | fetch_state(reader, manifest.state)
+    if manifest.extras != NOTHING:
+        plan_pieces[manifest.extras] = reader.body(manifest.extras)
     return Record(
-        {name: value for name, value in row.items() if name not in _INTERNAL},
+        as_row(row),
         manifest,
         received,
         sent,
         history,
         reader.body(manifest.policy),
-        msgspec.structs.replace(extras, now=row["at"]),
-        read_state(reader, manifest.previous),
-        read_state(reader, manifest.state),
+        plan_pieces,
         read_reply(reader, row["reply"]),
     )
 

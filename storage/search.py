@@ -7,13 +7,14 @@ stretches instead, until the page is full or its time is up, and the page says w
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import sqlalchemy as sa
 
-from storage.database import storable
-from storage.records import COLUMNS, NotFound, Row
-from storage.tables import memories, requests
+from ctxfold.storage.database import storable
+from ctxfold.storage.records import COLUMNS, NotFound
+from ctxfold.storage.rows import Row
+from ctxfold.storage.tables import memories, requests
 
 SCAN_SECONDS = 0.11
 
@@ -124,7 +125,7 @@ def _holds(column: sa.ColumnElement[str], text: str, dialect: str) -> sa.ColumnE
 def _rows(connection: sa.Connection, query: sa.Select[Any]) -> list[Row]:
     result = connection.execute(query)
     names = list(result.keys())
-    return [dict(zip(names, row, strict=True)) for row in result.all()]
+    return [cast(Row, dict(zip(names, row, strict=True))) for row in result.all()]
 
 
 def _scan(

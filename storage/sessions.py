@@ -4,10 +4,14 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
-from policies.state import Business, Discard, Line
-from storage.database import Conflict
-from storage.tables import requests, sessions
+from ctxfold.policies import ENGINE_VERSION
+from ctxfold.policies.state.extras import Business, Discard
+from ctxfold.policies.state.lines import Line
+from ctxfold.policies.upgrades import upgraded_lines
+from ctxfold.storage.database import Conflict
+from ctxfold.storage.tables import requests, sessions
 
 
 class Fact(Struct, frozen=True):
@@ -36,6 +40,7 @@ class Document(Struct, frozen=True):
     snapshots: tuple[Snapshot, ...] = ()
     restored: tuple[Line, ...] = ()
     restored_at_turn: int = 0
+    engine: int = 1  # the version that wrote its lines
 
 
 class Head(NamedTuple):
@@ -45,6 +50,7 @@ class Head(NamedTuple):
     turn: int
     status: int | None
     error: str | None
+    format: str
     manifest: bytes
     reply: bytes | None
 
@@ -80,7 +86,7 @@ def read_session(connection: sa.Connection, tenant: str, session_id: str) -> Ses
     if row is None:
         return Session(tenant, session_id)
     head = connection.execute(_HEAD, names).first()
-    document = msgpack.decode(row.document, type=Document)
+    document = _upgraded(msgpack.decode(row.document, type=Document))
     return Session(tenant, session_id, row.user, row.version, document, Head(*head) if head else None)
 
 
@@ -90,7 +96,7 @@ def save_session(connection: sa.Connection, session: Session, now: float) -> Ses
         "user": session.user,
         "version": session.version + 1,
         "updated_at": now,
-        "document": msgpack.encode(session.document),
+        "document": msgpack.encode(replace(session.document, engine=ENGINE_VERSION)),
     }
     if session.version == 0:
         connection.execute(sessions.insert().values(tenant=session.tenant, id=session.id, **values))
@@ -99,3 +105,11 @@ def save_session(connection: sa.Connection, session: Session, now: float) -> Ses
         if not connection.execute(sessions.update().where(*same).values(values)).rowcount:
             raise Conflict("the session changed meanwhile")
     return session._replace(version=session.version + 1)
+
+
+def _upgraded(document: Document) -> Document:
+    engine = document.engine
+    if engine >= ENGINE_VERSION:
+        return document
+    snapshots = tuple(replace(each, lines=upgraded_lines(each.lines, engine)) for each in document.snapshots)
+    return replace(document, snapshots=snapshots, restored=upgraded_lines(document.restored, engine))

@@ -12,7 +12,7 @@ from threading import Lock
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from storage.database import LOCK_WAIT_SECONDS, REWRITE_BYTES, Database, P, Query, T
+from ctxfold.storage.database import LOCK_WAIT_SECONDS, REWRITE_BYTES, Database, P, Query, T
 
 # Handing a write to the thread and back takes about 0.3 ms, which is more than a fast disk needs to commit it.
 _QUICK_COMMIT_SECONDS = 0.002

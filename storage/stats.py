@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from storage.records import Filter
-from storage.tables import requests
+from ctxfold.storage.records import Filter
+from ctxfold.storage.tables import requests
 
 _BATCH = 5000
 
 
-class Call(NamedTuple):
+class Figures(NamedTuple):
     """The columns of one request that `ctxfold stats` needs."""
 
     id: str
@@ -38,10 +38,12 @@ class Call(NamedTuple):
     first_token_ms: float | None
 
 
-def each_call(connection: sa.Connection, only: Filter, visit: Callable[[Call], None]) -> None:
+def each_call(connection: sa.Connection, only: Filter, visit: Callable[[Figures], None]) -> None:
     """Oldest first, in one pass. Prices have tiers and warnings follow a session's order, so SQL cannot sum them."""
-    query = sa.select(*(requests.c[name] for name in Call._fields)).where(*only.conditions()).order_by(requests.c.seq)
+    query = (
+        sa.select(*(requests.c[name] for name in Figures._fields)).where(*only.conditions()).order_by(requests.c.seq)
+    )
     with connection.execute(query.execution_options(yield_per=_BATCH)) as result:
         for batch in result.partitions():
-            for call in map(Call._make, batch):
+            for call in map(Figures._make, batch):
                 visit(call)

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from storage.database import Conflict, Database, batches, epoch, raise_epoch
-from storage.pieces import split_refs
-from storage.tables import garbage, meta, pieces
+from ctxfold.storage.database import Conflict, Database, batches, epoch, raise_epoch
+from ctxfold.storage.pieces import split_refs
+from ctxfold.storage.tables import garbage, meta, pieces
 
 Graph = dict[bytes, list[bytes]]
 

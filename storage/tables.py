@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = sa.MetaData()
 
@@ -32,6 +32,7 @@ requests = sa.Table(
     sa.Column("id", sa.Text, nullable=False, unique=True),
     sa.Column("at", sa.Double, nullable=False),
     sa.Column("kind", sa.Text, nullable=False),  # chat, side or summary
+    sa.Column("format", sa.Text, nullable=False, server_default="chat"),  # the API that it was made to
     sa.Column("tenant", sa.Text, nullable=False),
     sa.Column("session", sa.Text, nullable=False),  # an id, or a display label
     sa.Column("user", sa.Text),

@@ -5,8 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from storage.database import Database, StorageError
-from storage.tables import meta, metadata
+from ctxfold.storage.database import Database, StorageError
+from ctxfold.storage.tables import meta, metadata
 
 _ROWS = 500
 

@@ -4,18 +4,20 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Generic, TypeVar
 
 import sqlalchemy as sa
 import structlog
 
-from storage.database import Conflict, Database, StorageError, hold_epoch, insert_new
-from storage.frequent import Frequent
-from storage.pieces import Bundle, Piece, insert_pieces
-from storage.profiles import remember
-from storage.tables import requests, states
+from ctxfold.storage.database import Conflict, Database, StorageError, hold_epoch, insert_new
+from ctxfold.storage.frequent import Frequent
+from ctxfold.storage.pieces import Bundle, Piece, insert_pieces
+from ctxfold.storage.profiles import MemoryRow, remember
+from ctxfold.storage.rows import NewRow, OutcomeRow
+from ctxfold.storage.states import StateRow
+from ctxfold.storage.tables import requests, states
 
-Row = dict[str, Any]
+R = TypeVar("R", NewRow, OutcomeRow)
 
 _OUTCOME_DELAY_SECONDS = 0.05
 _RETRY_SECONDS = 1
@@ -31,14 +33,18 @@ log = structlog.get_logger()
 
 
 @dataclass(slots=True)
-class Entry:
+class Entry(Generic[R]):
     """A request as it is about to be sent or, as an outcome, how it ended."""
 
     epoch: int  # under which everything that it was planned from was read
-    request: Row  # an outcome has the columns to fill in, and the id under "request"
+    request: R
     pieces: Bundle
-    states: list[Row] = field(default_factory=list)
-    memories: list[Row] = field(default_factory=list)
+    states: list[StateRow] = field(default_factory=list)
+    memories: list[MemoryRow] = field(default_factory=list)
+
+
+Start = Entry[NewRow]
+Outcome = Entry[OutcomeRow]
 
 
 class Writer:
@@ -46,9 +52,9 @@ class Writer:
         self.epoch = epoch
         self._database = database
         self._known: dict[bytes, None] = {}  # pieces that are stored, as of `epoch`
-        self._entries: list[tuple[Entry, asyncio.Future[None]]] = []
+        self._entries: list[tuple[Start, asyncio.Future[None]]] = []
         self._committing: asyncio.Task[None] | None = None
-        self._outcomes: list[Callable[[], Entry]] = []
+        self._outcomes: list[Callable[[], Outcome]] = []
         self._finishing: asyncio.Task[None] | None = None
         self._flushing = asyncio.Lock()
         self._is_crowded = False
@@ -57,7 +63,7 @@ class Writer:
         if epoch > self.epoch:
             self.epoch, self._known = epoch, {}
 
-    async def commit(self, entry: Entry) -> None:
+    async def commit(self, entry: Start) -> None:
         """Raises `Conflict` when the entry was planned from state that has changed since."""
         done = asyncio.get_running_loop().create_future()
         self._entries.append((entry, done))
@@ -65,7 +71,7 @@ class Writer:
             self._committing = asyncio.create_task(self._commit_groups())
         await done
 
-    def finish_soon(self, outcome: Callable[[], Entry]) -> None:
+    def finish_soon(self, outcome: Callable[[], Outcome]) -> None:
         """Building and writing an outcome waits a moment, so that it does not delay the client's next request."""
         self._outcomes.append(outcome)
         if self._finishing is None:
@@ -119,7 +125,7 @@ class Writer:
         finally:
             self._committing = None
 
-    async def _commit_group(self, group: Sequence[tuple[Entry, asyncio.Future[None]]]) -> None:
+    async def _commit_group(self, group: Sequence[tuple[Start, asyncio.Future[None]]]) -> None:
         entries = [entry for entry, _ in group]
         new = {digest: piece for e in entries for digest, piece in e.pieces.items() if digest not in self._known}
         failure: Exception | None = None
@@ -154,7 +160,7 @@ class _Erased(Conflict):
         self.epoch = epoch
 
 
-def _built(build: Callable[[], Entry]) -> Entry | None:
+def _built(build: Callable[[], Outcome]) -> Outcome | None:
     try:
         return build()
     except Exception as error:  # a fault with one reply must not lose the others
@@ -162,12 +168,12 @@ def _built(build: Callable[[], Entry]) -> Entry | None:
         return None
 
 
-def _constant(outcome: Entry) -> Callable[[], Entry]:
+def _constant(outcome: Outcome) -> Callable[[], Outcome]:
     return lambda: outcome
 
 
 def _write_entries(
-    connection: sa.Connection, entries: Sequence[Entry], new: dict[bytes, Piece], known_epoch: int
+    connection: sa.Connection, entries: Sequence[Start], new: dict[bytes, Piece], known_epoch: int
 ) -> None:
     current = hold_epoch(connection)
     if known_epoch != current or any(entry.epoch != current for entry in entries):
@@ -178,7 +184,7 @@ def _write_entries(
     remember(connection, [row for entry in entries for row in entry.memories])
 
 
-def _write_outcomes(connection: sa.Connection, outcomes: Sequence[Entry]) -> None:
+def _write_outcomes(connection: sa.Connection, outcomes: Sequence[Outcome]) -> None:
     current = hold_epoch(connection)
     if doubtful := [outcome.request["request"] for outcome in outcomes if outcome.epoch != current]:
         # An erasure ran meanwhile. A reply must not outlive its request, nor feed a profile that was erased.

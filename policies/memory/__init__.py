@@ -1,1 +1,1 @@
-"""What is remembered of folded messages, and how it is found again."""
+"""Choosing the lines of a memory, a note, a snapshot or a summary."""

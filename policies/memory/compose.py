@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from policies.cuts import Cut
-from policies.memory import calls, files
-from policies.memory.items import Item
-from policies.memory.lifecycle import Assessor
-from policies.memory.quoting import Quoter
-from policies.memory.summaries import stale_value, usable
-from policies.state import Layer, Line, ModelSummary
-from policies.text.split import passages
+from ctxfold.policies.conversation.cuts import Cut
+from ctxfold.policies.conversation.steps import steps
+from ctxfold.policies.extraction.items import Item
+from ctxfold.policies.extraction.lifecycle import Scorer
+from ctxfold.policies.memory import calls, files
+from ctxfold.policies.memory.quoting import Quoter
+from ctxfold.policies.memory.summaries import stale_value, usable
+from ctxfold.policies.state.extras import ModelSummary
+from ctxfold.policies.state.lines import Layer, Line
+from ctxfold.policies.text.split import passages
 
 _MISSES = 8  # a layer is taken to be full once this many items did not fit
 _FOCUS_MESSAGES = 8
@@ -21,11 +23,11 @@ _TASK_TURNS = 8
 
 
 @dataclass
-class Composer:
+class MemoryBuilder:
     """Fills the layers in order of precedence. `room` is what is left of the whole block."""
 
     quoter: Quoter
-    assessor: Assessor
+    scorer: Scorer
     cut: Cut
     working_memory: int
     room: int
@@ -36,7 +38,7 @@ class Composer:
 
     def compose(self, soft_room: int, profile: Sequence[Line], summaries: Sequence[ModelSummary]) -> None:
         """Pins may use all of `room`. Everything else stays within `soft_room`."""
-        layers = self.assessor.policy.layers
+        layers = self.scorer.policy.layers
         scored = self._candidates()
         before = self.room
         pins = [entry for entry in scored if entry[1].pinned]
@@ -55,11 +57,11 @@ class Composer:
 
     def _candidates(self) -> list[tuple[int, Item]]:
         """Folded items with their scores, best first. One that is wholly replaced comes only with its replacement."""
-        ledger, lowest = self.quoter.ledger, self.assessor.policy.memory.drop_below
+        ledger, lowest = self.quoter.ledger, self.scorer.policy.memory.drop_below
         scored = [
             (score, item)
             for item in ledger.items
-            if (score := self.assessor.score(item)) >= lowest
+            if (score := self.scorer.score(item)) >= lowest
             and self._is_folded(item.message)
             and item.number not in ledger.repeated
             and not (item.number in ledger.changed and ledger.is_replaced(item))
@@ -111,7 +113,7 @@ class Composer:
     def _line(self, item: Item, layer: Layer | None) -> Line | None:
         if not self._is_folded(item.message) or not self.quoter.allows(item.said.text):
             return None
-        last = self.assessor.steps(item)[-1]
+        last = self.scorer.steps(item)[-1]
         # A withdrawn request still names its order, which the user may go on to ask about.
         names_something = last.event == "withdrawn" and item.pinned and item.said.kind != "rule"
         if last.state in ("archived", "discarded") and not names_something:
@@ -121,13 +123,13 @@ class Composer:
         usual: Layer = "rule" if item.said.kind == "rule" else "detail" if last.state == "pending" else "fact"
         linked = item.number in self.quoter.ledger.changed or item.number in self.quoter.ledger.made
         # Whatever overrides or is overridden shares one layer, so that the newest is read last.
-        line = self.quoter.item("fact" if linked else layer or usual, item, last.event, self.assessor.score(item))
+        line = self.quoter.item("fact" if linked else layer or usual, item, last.event, self.scorer.score(item))
         return replace(line, state=last.state)
 
     def _tool_layers(self) -> None:
-        history, layers = self.quoter.history, self.assessor.policy.layers
-        steps = calls.steps(history)
-        folded = [step for step in steps if step.message < self.cut.kept]
+        history, layers = self.quoter.history, self.scorer.policy.layers
+        taken = steps(history)
+        folded = [step for step in taken if step.message < self.cut.kept]
         if not folded:
             return
         shown = [history.messages[self.cut.carrier], *history.messages[self.cut.kept : -1]]
@@ -135,7 +137,7 @@ class Composer:
         said = [m for m in history.messages[-2 * _FOCUS_MESSAGES :] if m.role == "assistant"]
         focus = "\n".join(m.text + " ".join(call.arguments[:400] for call in m.calls) for m in said)
         room = min(self._share(layers.files), self.room * 4 // 5)
-        self._add_all(files.file_lines(steps, self.cut.kept, self.quoter, room, visible, focus), self.room)
+        self._add_all(files.file_lines(taken, self.cut.kept, self.quoter, room, visible, focus), self.room)
         room = min(self._share(layers.calls), self.room)
         self._add_all(calls.call_lines(folded, self.quoter, room, visible), self.room)
 
@@ -163,7 +165,7 @@ class Composer:
     def _quote_request(self, at: int, limit: int, reason: str, *, is_task: bool) -> None:
         ledger, message = self.quoter.ledger, self.quoter.history.messages[at]
         own = [item for item in ledger.items if item.message == at]
-        is_archived = self.assessor.policy.scenes.archive and any(i.scene != ledger.visits[-1].scene for i in own)
+        is_archived = self.scorer.policy.scenes.archive and any(i.scene != ledger.segments[-1].scene for i in own)
         # A task counts as a whole, with its pasted parts and passing details. Other messages are their statements.
         is_spent = any(item.said.kind == "temporary" for item in own) or all(i.number in self._taken for i in own)
         if is_archived or (is_spent and not is_task) or not message.text.strip():
@@ -180,14 +182,21 @@ class Composer:
 
     def _model_summaries(self, summaries: Sequence[ModelSummary]) -> int:
         """Adopts those that still hold, and gives the end of the last."""
-        history, policy, covered = self.quoter.history, self.assessor.policy, 0
-        scene_start = self.quoter.ledger.visits[-1].message if policy.scenes.archive else 0
+        history, policy, covered = self.quoter.history, self.scorer.policy, 0
+        scene_start = self.quoter.ledger.segments[-1].message if policy.scenes.archive else 0
         for summary in reversed(usable(summaries, self.cut.kept)):
             if summary.start < scene_start or stale_value(summary, self.quoter.ledger):
                 continue
             covers = f"turns {max(1, history.turns[summary.start])}-{history.turns[summary.end - 1]}"
             line = Line(
-                "summary", summary.text, "assistant", 0, summary.start, reason="by the summariser", remark=covers
+                "summary",
+                summary.text,
+                "assistant",
+                0,
+                summary.start,
+                reason="by the summariser",
+                remark=covers,
+                last_turn=history.turns[summary.end - 1],
             )
             if self.quoter.allows(line.text) and self._add([line], self.room) is not None:
                 covered = max(covered, summary.end)

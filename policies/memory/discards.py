@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from policies.memory.items import Item
-from policies.memory.quoting import is_discarded
-from policies.memory.statements import EXACT_KINDS
-from policies.state import Discard, Extras
-from policies.text.matching import holds
-from policies.text.split import sentences
-from policies.text.terms import terms
-from policies.wire.message import Message
+from ctxfold.policies.conversation.message import Message
+from ctxfold.policies.extraction.items import Item
+from ctxfold.policies.extraction.statements import EXACT_KINDS
+from ctxfold.policies.memory.quoting import is_discarded
+from ctxfold.policies.state.extras import Discard, Extras
+from ctxfold.policies.text.matching import holds
+from ctxfold.policies.text.split import sentences
+from ctxfold.policies.text.terms import terms
 
 
 def discard_of(item: Item, replacement: str = "") -> Discard:

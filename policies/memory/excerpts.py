@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from policies.cuts import Cut
-from policies.memory.index import LENGTH, TOKENS, Floats, Index
-from policies.memory.quoting import Quoter, label_tokens
-from policies.state import Layer, Line
+from ctxfold.policies.conversation.cuts import Cut
+from ctxfold.policies.memory.quoting import Quoter, label_tokens
+from ctxfold.policies.ranking.index import LENGTH, TOKENS, Floats, Index
+from ctxfold.policies.state.lines import Layer, Line
 
 _CANDIDATES = 300
 _WORTH_QUOTING = 0.1  # of the best score
@@ -65,7 +65,9 @@ def quote_passages(
             continue
         later = quoter.overriding(at, text)
         remark = f"but see turn {later[-1].turn}" if later else ""
-        line = quoter.span(layer, at, start, text, reason, score=min(100, round(score * 60)), remark=remark)
+        line = quoter.span(
+            layer, at, start, text, reason, score=min(100, round(score * 60)), remark=remark, changed=bool(later)
+        )
         # Also when the prompt holds them already: the note comes after, and the newest word has to be read last.
         missing = [item for item in later if item.number not in overrides]
         companions = [quoter.item(layer, item, f"overrides turn {line.turn}") for item in missing]
@@ -88,7 +90,10 @@ def _joined(lines: list[Line], quoter: Quoter) -> list[Line]:
             if is_verbatim and not text[end : line.start].strip():
                 whole = text[last.start : max(end, line.start + len(line.text))]
                 score, remark = max(last.score, line.score), max(last.remark, line.remark, key=len)
-                joined[-1] = min(rank, joined[-1][0]), replace(last, text=whole, score=score, remark=remark)
+                joined[-1] = (
+                    min(rank, joined[-1][0]),
+                    replace(last, text=whole, score=score, remark=remark, changed=last.changed or line.changed),
+                )
                 continue
         joined.append((rank, line))
     return [line for _, line in sorted(joined, key=lambda entry: entry[0])]

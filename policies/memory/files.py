@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
-from policies.memory.calls import Step
-from policies.memory.quoting import Quoter
-from policies.state import Line
-from policies.text.lexicon import lexicon
-from policies.text.terms import terms
-from policies.wire.values import printable
+from ctxfold.policies.conversation.steps import Step
+from ctxfold.policies.memory.quoting import Quoter
+from ctxfold.policies.state.lines import Line
+from ctxfold.policies.text.json import printable
+from ctxfold.policies.text.lexicon import lexicon
+from ctxfold.policies.text.terms import terms
 
 _NUMBERED = re.compile(r"^ *\d+(?:\t|→|\| ?|: )(.*)$", re.MULTILINE)
 _SHOWS_FILE = re.compile(r"(?:^|&& )(?:cat|nl|head|tail|sed -n) (?:[^<>|&;\s]+ ){0,3}([\w./~-]+\.\w+)(?: \| [^>]*)?$")
@@ -91,7 +91,7 @@ def _regions(recent: Sequence[Step]) -> tuple[list[_Region], dict[str, int]]:
     last_used: dict[str, int] = {}
     for number, step in enumerate(recent):
         arguments = step.arguments
-        path, result = _path(arguments), step.result.text if step.result else ""
+        path, result = _path(arguments), step.result or ""
         for known in by_path:
             if known.rpartition("/")[2] in step.call.arguments:
                 last_used[known] = number

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from policies.history import History
-from policies.memory.items import Item
-from policies.memory.ledger import Ledger
-from policies.memory.lifecycle import mark_at
-from policies.state import Discard, Layer, Line, Mark
-from policies.text.matching import holds, whole_value
-from policies.tokens import Counter, counter
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.extraction.items import Item
+from ctxfold.policies.extraction.ledger import Ledger
+from ctxfold.policies.extraction.lifecycle import entry_at
+from ctxfold.policies.state.extras import Discard
+from ctxfold.policies.state.lines import Layer, Line
+from ctxfold.policies.state.state import TimelineEntry
+from ctxfold.policies.text.matching import holds, whole_value
+from ctxfold.policies.text.tokens import Counter, counter
 
 REPLACED = "[replaced]"
 
@@ -34,7 +36,7 @@ def is_discarded(text: str, discards: Iterable[Discard]) -> bool:
 class Quoter:
     history: History
     ledger: Ledger
-    marks: Sequence[Mark] = ()
+    timeline: Sequence[TimelineEntry] = ()
     now: float = 0
     discards: Sequence[Discard] = ()
     count: Counter = field(init=False)
@@ -49,11 +51,20 @@ class Quoter:
         return not self.discards or not is_discarded(text, self.discards)
 
     def span(
-        self, layer: Layer, at: int, start: int, text: str, reason: str, *, score: int = 0, remark: str = ""
+        self,
+        layer: Layer,
+        at: int,
+        start: int,
+        text: str,
+        reason: str,
+        *,
+        score: int = 0,
+        remark: str = "",
+        changed: bool = False,
     ) -> Line:
         speaker = self.history.messages[at].speaker
         remark = ", ".join(filter(None, [self._date(at), remark]))
-        return Line(layer, text, speaker, self.history.turns[at], at, start, "", score, reason, remark)
+        return Line(layer, text, speaker, self.history.turns[at], at, start, "", score, reason, remark, changed=changed)
 
     def item(self, layer: Layer, item: Item, reason: str, score: int = 0) -> Line:
         """The item as it stands now: a replaced value is blanked, and any other change is pointed at."""
@@ -63,7 +74,9 @@ class Quoter:
             if change.kind == "replaced":
                 text = whole_value(change.value).sub(REPLACED, text)
         remark = ", ".join(dict.fromkeys(remarks))
-        return self.span(layer, item.message, item.said.start, text, reason, score=score, remark=remark)
+        return self.span(
+            layer, item.message, item.said.start, text, reason, score=score, remark=remark, changed=bool(remarks)
+        )
 
     def overriding(self, at: int, text: str) -> list[Item]:
         """The later items without which `text`, from message `at`, would mislead."""
@@ -78,5 +91,5 @@ class Quoter:
 
     def _date(self, at: int) -> str:
         """Dates appear once a conversation spans days."""
-        mark = mark_at(self.marks, at)
-        return day(mark.at) if mark and self.marks[0].at // 86400 != self.now // 86400 else ""
+        entry = entry_at(self.timeline, at)
+        return day(entry.at) if entry and self.timeline[0].at // 86400 != self.now // 86400 else ""

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from policies.history import History
-from policies.memory.ledger import Ledger
-from policies.memory.quoting import Quoter
-from policies.state import Line
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.extraction.ledger import Ledger
+from ctxfold.policies.memory.quoting import Quoter
+from ctxfold.policies.state.lines import Line
 
 _MOST_ITEMS = 12
 _NAME_CHARS = 60
@@ -22,14 +22,15 @@ class SceneSnapshot(NamedTuple):
 def scene_snapshots(history: History, ledger: Ledger) -> list[SceneSnapshot]:
     """One for each scene that the conversation has left at some point."""
     last_turns = {
-        visit.scene: following.turn - 1 for visit, following in zip(ledger.visits, ledger.visits[1:], strict=False)
+        segment.scene: following.turn - 1
+        for segment, following in zip(ledger.segments, ledger.segments[1:], strict=False)
     }
     by_scene: dict[int, list[int]] = {scene: [] for scene in last_turns}
     for item in ledger.items:
         by_scene.get(item.scene, []).append(item.number)
     snapshots = []
     for scene, last_turn in last_turns.items():
-        opening = ledger.visits[scene]
+        opening = ledger.segments[scene]
         name = opening.name or " ".join(history.messages[opening.message].text[:_NAME_CHARS].split())
         snapshots.append(SceneSnapshot(scene, name, opening.turn, last_turn, _lines(history, ledger, by_scene[scene])))
     return snapshots

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import re2
 import yaml
 
-from policies.lazy import lazy
+from ctxfold.policies.caching import lazy
 
 # Each character maps to one character, so offsets in the plain form hold in the original.
 _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2019: 0x27, 0x3000: 0x20, 0xA0: 0x20}
@@ -130,7 +130,9 @@ class Lexicon:
 
 @cache
 def lexicon() -> Lexicon:
-    sources = sorted((files("policies") / "language").iterdir(), key=lambda f: (f.name != "common.yaml", f.name))
+    sources = sorted(
+        (files("ctxfold.policies") / "language").iterdir(), key=lambda f: (f.name != "common.yaml", f.name)
+    )
     return Lexicon([yaml.load(source.read_bytes(), yaml.CSafeLoader) for source in sources])
 
 

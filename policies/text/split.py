@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from policies.text.lexicon import lexicon
+from ctxfold.policies.text.lexicon import lexicon
 
 Span = tuple[int, int]
 
 LONGEST_SENTENCE = 600
 
+_EDGE_CHARS = 600
 _SENTENCE_END = re.compile(r"[.!?][\"')”]?(?=\s)|[。！？]+[”’）]?|\n")
 _BREAKS = (("\n",), (". ", "? ", "! ", "。", "！", "？"), ("; ", ", ", "；", "，"), (" ",))
 
@@ -47,3 +48,8 @@ def _ends_in_abbreviation(before: str) -> bool:
     is_initial = len(word) == 1 and word.isupper()
     is_list_number = word == before.strip() and len(word) < 3 and word.isdigit()
     return is_initial or is_list_number or word.lower() in lexicon().abbreviations
+
+
+def query_text(message: str) -> str:
+    """A long message asks at its start or its end."""
+    return message if len(message) <= 2 * _EDGE_CHARS else f"{message[:_EDGE_CHARS]}\n{message[-_EDGE_CHARS:]}"

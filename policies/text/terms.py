@@ -9,7 +9,7 @@ from zlib import crc32
 
 import Stemmer
 
-from policies.text.lexicon import lexicon
+from ctxfold.policies.text.lexicon import lexicon
 
 CJK = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
 

@@ -2,10 +2,10 @@
 
 from aiohttp import web
 
-from proxy.admin import api, lists, request_pages
-from proxy.admin.guard import guarded, sign_in_form
-from proxy.admin.readers import READERS, Readers
-from proxy.admin.rendering import ROOT, error_page, stylesheet
+from ctxfold.proxy.admin import api, lists, request_pages
+from ctxfold.proxy.admin.guard import guarded, sign_in_form
+from ctxfold.proxy.admin.readers import READERS, Readers
+from ctxfold.proxy.admin.rendering import ROOT, error_page, stylesheet
 
 _PAGES = {
     ROOT: lists.sessions,

@@ -3,13 +3,13 @@
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from policies.wire.values import dump
-from proxy.admin import query
-from proxy.offload import compute
-from proxy.records import as_document
-from proxy.server.services import SERVICES
-from storage.records import read_record
-from storage.search import find_requests
+from ctxfold.policies.text.json import dump
+from ctxfold.proxy.admin import query
+from ctxfold.proxy.audit.documents import as_document
+from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.server.services import SERVICES
+from ctxfold.storage.records import read_record
+from ctxfold.storage.search import find_requests
 
 _DEFAULT_ROWS, _MOST_ROWS = 50, 1000
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from policies.explain import MessageFate, Part
-from policies.fold import CACHE_MINIMUM
-from storage.records import Row
+from ctxfold.policies.explain.explanation import MessageFate, Part
+from ctxfold.policies.planning.fold import CACHE_MINIMUM
+from ctxfold.storage.rows import Row
 
 _MOST_TURN_LABELS = 6
 # Layers that share a colour and a name.

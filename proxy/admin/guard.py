@@ -7,10 +7,10 @@ from hashlib import sha256
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from proxy.errors import ApiError
-from proxy.server.services import SERVICES
-from storage.pieces import Damaged
-from storage.records import NotFound
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.server.services import SERVICES
+from ctxfold.storage.pieces import Damaged
+from ctxfold.storage.records import NotFound
 
 ErrorPage = Callable[[ApiError], Awaitable[web.Response]]
 

@@ -2,14 +2,14 @@
 
 from aiohttp import web
 
-from proxy.admin import query
-from proxy.admin.chart import chart_of
-from proxy.admin.rendering import page, url
-from proxy.server.services import SERVICES
-from storage.database import Query
-from storage.records import Ambiguous, Filter, NotFound, check_one_tenant
-from storage.search import Page, Search, find_requests, find_sessions, is_logged, request_that_brought
-from storage.sessions import read_session
+from ctxfold.proxy.admin import query
+from ctxfold.proxy.admin.chart import chart_of
+from ctxfold.proxy.admin.rendering import page, url
+from ctxfold.proxy.server.services import SERVICES
+from ctxfold.storage.database import Query
+from ctxfold.storage.records import Ambiguous, Filter, NotFound, check_one_tenant
+from ctxfold.storage.search import Page, Search, find_requests, find_sessions, is_logged, request_that_brought
+from ctxfold.storage.sessions import read_session
 
 _LIST_ROWS = 50
 _SESSION_ROWS = 200

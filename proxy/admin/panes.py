@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
-from policies.explain import Explanation, MessageFate, Part
+from ctxfold.policies.explain.explanation import Explanation, MessageFate, Part
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
-from policies.schema import nearest
-from policies.wire.values import printable
-from proxy.errors import ApiError
-from storage.search import EXACT, Search
+from ctxfold.policies.settings.schema import nearest
+from ctxfold.policies.text.json import printable
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.storage.search import EXACT, Search
 
 _LONGEST_VALUE = 1000
 _LARGEST_NUMBER = 10**15

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from aiohttp import web
 
-from proxy.audit.logged import Reader
-from proxy.lru import Lru
-from proxy.offload import compute
-from storage.records import Record
+from ctxfold.policies.caching import Lru
+from ctxfold.proxy.audit.logged import Reader
+from ctxfold.proxy.common.offload import compute
+from ctxfold.storage.records import Record
 
 T = TypeVar("T")
 

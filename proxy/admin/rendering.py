@@ -8,10 +8,11 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
-from policies.render import HEADINGS
-from proxy.admin import chart, panes
-from proxy.errors import ApiError
-from proxy.offload import compute
+from ctxfold.policies import ENGINE_VERSION
+from ctxfold.policies.upgrades import heading
+from ctxfold.proxy.admin import chart, panes
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.common.offload import compute
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -55,7 +56,7 @@ def _environment() -> "Environment":
     # Imported at the first page, which keeps them off the server's start.
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    from proxy.cli.output import inert, moment
+    from ctxfold.proxy.common.terminal import inert, moment
 
     def shown(value: object) -> object:
         return "" if value is None else inert(value.replace("\r\n", "\n")) if type(value) is str else value
@@ -70,6 +71,6 @@ def _environment() -> "Environment":
         auto_reload=False,
     )
     environment.filters |= {"n": "{:,.0f}".format, "moment": moment, "compact": compact, "family": chart.family}
-    helpers = (url, chart.composition, panes.excerpt, panes.by_block, panes.page_of)
-    environment.globals |= {helper.__name__: helper for helper in helpers} | {"HEADINGS": HEADINGS}
+    helpers = (url, heading, chart.composition, panes.excerpt, panes.by_block, panes.page_of)
+    environment.globals |= {helper.__name__: helper for helper in helpers} | {"ENGINE_VERSION": ENGINE_VERSION}
     return environment

@@ -6,26 +6,24 @@ from typing import Any
 
 from aiohttp import web
 
-from policies.explain import Explanation, Fact
-from policies.find import find
-from policies.fold import MessageTooLong
-from policies.policy import Policy
-from policies.schema import nearest
-from policies.wire.reply import message_of, read_object
-from policies.wire.values import BadRequest, parse
-from proxy.admin import panes, query
-from proxy.admin.chart import chart_of
-from proxy.admin.readers import READERS
-from proxy.admin.rendering import page
-from proxy.audit.logged import Reader, caveats, explain_record
-from proxy.audit.replay import Replayed, at_logged_budget, what_if
-from proxy.errors import ApiError
-from proxy.offload import compute
-from proxy.records import readable
-from proxy.server.services import SERVICES
-from storage.records import NotFound, Record, read_record
-from storage.search import requests_around
-from storage.sessions import read_session
+from ctxfold.policies.explain.explanation import Explanation, Fact, explain_plan
+from ctxfold.policies.explain.find import find
+from ctxfold.policies.planning.fold import MessageTooLong
+from ctxfold.policies.planning.offline import Planned
+from ctxfold.policies.settings.policy import Policy
+from ctxfold.policies.settings.schema import nearest
+from ctxfold.proxy.admin import panes, query
+from ctxfold.proxy.admin.chart import chart_of
+from ctxfold.proxy.admin.readers import READERS
+from ctxfold.proxy.admin.rendering import page
+from ctxfold.proxy.audit.logged import Reader, caveats, explain_record
+from ctxfold.proxy.audit.replay import at_logged_budget, what_if
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.server.services import SERVICES
+from ctxfold.storage.records import NotFound, Record, read_record
+from ctxfold.storage.search import requests_around
+from ctxfold.storage.sessions import read_session
 
 _CHART_ROWS = 200
 
@@ -63,7 +61,7 @@ async def prompt(request: web.Request) -> web.Response:
         stretches=panes.stretches(explanation, received.items, focus),
         sent=panes.paged(explanation.parts, viewed.page_number("sent")),
         finding=await compute(True, find, explanation, phrase) if phrase else None,
-        reply=await compute(True, _reply_text, record.reply),
+        reply=None if record.reply is None else await compute(True, record.format.reply_text, record.reply),
     )
 
 
@@ -118,9 +116,9 @@ async def _viewed(request: web.Request) -> Viewed:
     return Viewed(request, record, await request.app[READERS].run(explain_record, record))
 
 
-def _what_if(policy: Policy, record: Record, reader: Reader) -> tuple[Replayed, Explanation]:
+def _what_if(policy: Policy, record: Record, reader: Reader) -> tuple[Planned, Explanation]:
     replayed = what_if(record, at_logged_budget(policy, reader.policy(record)), reader)
-    return replayed, replayed.explanation()
+    return replayed, explain_plan(replayed)
 
 
 def _held_only_by(one: Explanation, other: Explanation) -> list[Fact]:
@@ -133,13 +131,3 @@ def _held_only_by(one: Explanation, other: Explanation) -> list[Fact]:
 
 def _by_standing(fact: Fact) -> tuple[bool, bool, int, int]:
     return fact.kind == "goal", fact.speaker != "user", -fact.score, -fact.message
-
-
-def _reply_text(reply: bytes | None) -> str | None:
-    if reply is None:
-        return None
-    try:
-        message = message_of(read_object(reply))
-        return readable(parse(message)) if message else reply.decode(errors="replace")
-    except BadRequest:
-        return reply.decode(errors="replace")

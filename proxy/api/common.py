@@ -9,21 +9,21 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from aiohttp import web
 
-from policies.history import History
-from policies.memory.ledger import ledger_of
-from policies.memory.lifecycle import Assessor
-from policies.policy import Policy, policy_from_text
-from policies.schema import SettingsError, convert
-from policies.wire.values import BadRequest, dump, parse
-from proxy.errors import ApiError
-from proxy.offload import compute
-from proxy.server.access import Caller, checked_session
-from proxy.server.bodies import read_body
-from proxy.server.chat import policy_for
-from proxy.server.services import SERVICES
-from storage.records import NotFound, Record, read_record
-from storage.sessions import Document, Session
-from storage.states import Scope
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.extraction.ledger import ledger_of
+from ctxfold.policies.extraction.lifecycle import Scorer
+from ctxfold.policies.settings.policy import Policy, policy_from_text
+from ctxfold.policies.settings.schema import SettingsError, convert
+from ctxfold.policies.text.json import BadRequest, dump, parse
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.network.access import Caller, checked_session
+from ctxfold.proxy.server.bodies import read_body
+from ctxfold.proxy.server.handler import policy_for
+from ctxfold.proxy.server.services import SERVICES
+from ctxfold.storage.records import NotFound, Record, read_record
+from ctxfold.storage.sessions import Document, Session
+from ctxfold.storage.states import Scope
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ MAX_BODY_BYTES = 128 << 10
 class Conversation(NamedTuple):
     session: Session
     history: History
-    assessor: Assessor  # a judge of what was said there
+    scorer: Scorer  # a judge of what was said there
 
 
 class SessionRequest:
@@ -57,15 +57,15 @@ class SessionRequest:
             with suppress(NotFound):  # erased just now
                 record = await self.services.database.read(read_record, session.head.id)
         if record and not self._asked_policy:
-            return session, record, policy_from_text(record.policy_text)
+            return session, record, policy_from_text(record.policy_text, record.manifest.engine)
         return session, record, policy_for(self.services, self.caller, "", self._asked_policy)
 
     async def conversation(self) -> Conversation:
         session, record, policy = await self.latest()
         history, _ = await self.sessions.transcript(session, policy.budget.encoding)
-        marks = record.state.marks if record else ()
-        ledger = await compute(len(history) > 50, ledger_of, history, len(history), policy, marks)
-        return Conversation(session, history, Assessor(ledger, policy, history.turn, set(), marks, time.time()))
+        timeline = record.state.timeline if record else ()
+        ledger = await compute(len(history) > 50, ledger_of, history, len(history), policy, timeline)
+        return Conversation(session, history, Scorer(ledger, policy, history.turn, set(), timeline, time.time()))
 
     async def change(self, edit: Callable[[Session], Document]) -> Session:
         def unless_erased(session: Session) -> Document:
@@ -76,7 +76,7 @@ class SessionRequest:
         return await self.sessions.change(self.scope, unless_erased)
 
 
-async def read_object(request: web.Request) -> dict[str, Any]:
+async def read_json_object(request: web.Request) -> dict[str, Any]:
     value = parse(await read_body(request, MAX_BODY_BYTES) or b"{}" * (request.method == "POST"))
     if not isinstance(value, dict):
         raise BadRequest("The body must be a JSON object.")
@@ -84,7 +84,7 @@ async def read_object(request: web.Request) -> dict[str, Any]:
 
 
 async def read_as(request: web.Request, kind: type[T]) -> T:
-    value = await read_object(request)
+    value = await read_json_object(request)
     try:
         msgspec.json.encode(value)
         return convert(value, kind, "The body")

@@ -11,19 +11,19 @@ from aiohttp import web
 from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import replace
 
-from policies.history import History
-from policies.memory.discards import discard_of, widened_in
-from policies.memory.items import Item
-from policies.memory.lifecycle import Assessor
-from policies.schema import Settings
-from policies.state import Discard
-from policies.wire.values import BadRequest
-from proxy.api.common import SESSION, SessionRequest, answer, iso, read_as
-from proxy.context.sessions import live_facts
-from proxy.errors import ApiError
-from proxy.offload import compute
-from storage.erasure import erase_fact
-from storage.sessions import Document, Fact, Session
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.extraction.items import Item
+from ctxfold.policies.extraction.lifecycle import Scorer
+from ctxfold.policies.memory.discards import discard_of, widened_in
+from ctxfold.policies.settings.schema import Settings
+from ctxfold.policies.state.extras import Discard
+from ctxfold.policies.text.json import BadRequest
+from ctxfold.proxy.api.common import SESSION, SessionRequest, answer, iso, read_as
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.context.sessions import live_facts
+from ctxfold.storage.erasure import erase_fact
+from ctxfold.storage.sessions import Document, Fact, Session
 
 MAX_FACTS = 200
 MAX_FACT_BYTES = 16 << 10  # of them all: no fold ever cuts them
@@ -58,10 +58,10 @@ class FactBody(Settings, frozen=True):
 
 @routes.get(f"{SESSION}/facts")
 async def list_facts(request: web.Request) -> web.Response:
-    session, _, assessor = await SessionRequest(request).conversation()
+    session, _, scorer = await SessionRequest(request).conversation()
     own = live_facts(session.document, time.time())
     taken = {fact.id for fact in own} | {discard.id for discard in session.document.discards}
-    inferred = [_shown_item(item, assessor) for item in _inferred_items(assessor).values() if item.id not in taken]
+    inferred = [_shown_item(item, scorer) for item in _inferred_items(scorer).values() if item.id not in taken]
     return answer({"data": [*map(_shown, own), *inferred]})
 
 
@@ -84,8 +84,8 @@ async def add_fact(request: web.Request) -> web.Response:
 async def change_fact(request: web.Request) -> web.Response:
     """Corrects or pins. A fact from the conversation becomes the application's own."""
     api, body, fact_id = SessionRequest(request), await read_as(request, FactBody), request.match_info["fact"]
-    _, history, assessor = await api.conversation()
-    item = _inferred_items(assessor).get(fact_id)
+    _, history, scorer = await api.conversation()
+    item = _inferred_items(scorer).get(fact_id)
     discard = discard_of(item, body.text) if item and body.text and body.text != item.said.text else None
 
     def edit(session: Session) -> Document:
@@ -97,8 +97,8 @@ async def change_fact(request: web.Request) -> web.Response:
 @routes.delete(SESSION + "/facts/{fact}")
 async def discard_fact(request: web.Request) -> web.Response:
     api, fact_id = SessionRequest(request), request.match_info["fact"]
-    _, history, assessor = await api.conversation()
-    item = _inferred_items(assessor).get(fact_id)
+    _, history, scorer = await api.conversation()
+    item = _inferred_items(scorer).get(fact_id)
 
     def others(facts: tuple[Fact, ...]) -> tuple[Fact, ...]:
         return tuple(fact for fact in facts if fact.id != fact_id)
@@ -113,12 +113,12 @@ async def discard_fact(request: web.Request) -> web.Response:
     return answer({"id": fact_id, "deleted": True})
 
 
-def _inferred_items(assessor: Assessor) -> dict[str, Item]:
-    items = assessor.ledger.items
+def _inferred_items(scorer: Scorer) -> dict[str, Item]:
+    items = scorer.ledger.items
     return {item.id: item for item in items if item.said.kind != "goal" and item.importance >= _LISTED_IMPORTANCE}
 
 
-def _shown_item(item: Item, assessor: Assessor) -> dict[str, Any]:
+def _shown_item(item: Item, scorer: Scorer) -> dict[str, Any]:
     return {
         "id": item.id,
         "text": item.said.text,
@@ -126,8 +126,8 @@ def _shown_item(item: Item, assessor: Assessor) -> dict[str, Any]:
         "source": item.speaker,
         "turn": item.turn,
         "kind": item.said.kind,
-        "state": "discarded" if assessor.ledger.is_replaced(item) else assessor.steps(item)[-1].state,
-        "score": assessor.score(item),
+        "state": "discarded" if scorer.ledger.is_replaced(item) else scorer.steps(item)[-1].state,
+        "score": scorer.score(item),
         "pinned": item.pinned,
     }
 

@@ -8,15 +8,15 @@ from aiohttp import web
 from msgspec import Meta
 from msgspec.structs import replace
 
-from policies.history import History
-from policies.memory.lifecycle import Assessor
-from policies.memory.quoting import is_discarded
-from policies.memory.snapshots import scene_snapshots, snapshot_lines
-from policies.schema import Settings
-from proxy.api.common import SESSION, SessionRequest, answer, iso, read_as
-from proxy.context.sessions import with_state
-from proxy.errors import ApiError
-from storage.sessions import Document, Session, Snapshot
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.extraction.lifecycle import Scorer
+from ctxfold.policies.memory.quoting import is_discarded
+from ctxfold.policies.memory.snapshots import scene_snapshots, snapshot_lines
+from ctxfold.policies.settings.schema import Settings
+from ctxfold.proxy.api.common import SESSION, SessionRequest, answer, iso, read_as
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.context.sessions import with_state
+from ctxfold.storage.sessions import Document, Session, Snapshot
 
 MAX_SNAPSHOTS = 20
 
@@ -29,16 +29,16 @@ class SnapshotBody(Settings, frozen=True):
 
 @routes.get(f"{SESSION}/snapshots")
 async def list_snapshots(request: web.Request) -> web.Response:
-    session, history, assessor = await SessionRequest(request).conversation()
-    return answer({"data": [_shown(snapshot) for snapshot in _all(session, history, assessor)]})
+    session, history, scorer = await SessionRequest(request).conversation()
+    return answer({"data": [_shown(snapshot) for snapshot in _all(session, history, scorer)]})
 
 
 @routes.post(f"{SESSION}/snapshots")
 async def take_snapshot(request: web.Request) -> web.Response:
     api, body = SessionRequest(request), await read_as(request, SnapshotBody)
-    _, history, assessor = await api.conversation()
-    visits = assessor.ledger.visits
-    lines = snapshot_lines(history, assessor.ledger, visits[-1].scene) if visits else ()
+    _, history, scorer = await api.conversation()
+    segments = scorer.ledger.segments
+    lines = snapshot_lines(history, scorer.ledger, segments[-1].scene) if segments else ()
 
     def edit(session: Session) -> Document:
         document = session.document
@@ -68,8 +68,8 @@ async def delete_snapshot(request: web.Request) -> web.Response:
 async def restore_snapshot(request: web.Request) -> web.Response:
     """Its statements go into the next turn's note. One that was taken also brings back its state and facts."""
     api = SessionRequest(request)
-    current, history, assessor = await api.conversation()
-    snapshot = _find(request, _all(current, history, assessor))
+    current, history, scorer = await api.conversation()
+    snapshot = _find(request, _all(current, history, scorer))
 
     def edit(session: Session) -> Document:
         document, source = session.document, f"snapshot:{snapshot.id}:{session.turn}"
@@ -86,10 +86,10 @@ async def restore_snapshot(request: web.Request) -> web.Response:
     return answer(_shown(snapshot))
 
 
-def _all(session: Session, history: History, assessor: Assessor) -> list[Snapshot]:
+def _all(session: Session, history: History, scorer: Scorer) -> list[Snapshot]:
     scenes = [
         Snapshot(f"scene-{scene.number}", scene.name, None, scene.last_turn, None, (), scene.lines)
-        for scene in scene_snapshots(history, assessor.ledger)
+        for scene in scene_snapshots(history, scorer.ledger)
     ]
     return [
         replace(s, lines=tuple(line for line in s.lines if not is_discarded(line.text, session.document.discards)))

@@ -6,11 +6,11 @@ from typing import Any
 from aiohttp import web
 from blake3 import blake3
 
-from policies.wire.values import parse
-from proxy.api.common import SESSION, SessionRequest, answer, read_object
-from proxy.context.sessions import business_of, with_state
-from proxy.errors import ApiError
-from storage.sessions import Document, Session
+from ctxfold.policies.text.json import parse
+from ctxfold.proxy.api.common import SESSION, SessionRequest, answer, read_json_object
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.context.sessions import business_of, with_state
+from ctxfold.storage.sessions import Document, Session
 
 routes = web.RouteTableDef()
 
@@ -23,13 +23,13 @@ async def get_state(request: web.Request) -> web.Response:
 
 @routes.put(f"{SESSION}/state")
 async def put_state(request: web.Request) -> web.Response:
-    api, values = SessionRequest(request), await read_object(request)
+    api, values = SessionRequest(request), await read_json_object(request)
     return await _update(request, api, lambda _: values)
 
 
 @routes.patch(f"{SESSION}/state")
 async def patch_state(request: web.Request) -> web.Response:
-    api, patch = SessionRequest(request), await read_object(request)
+    api, patch = SessionRequest(request), await read_json_object(request)
     return await _update(request, api, lambda values: merge_patch(values, patch))
 
 

@@ -6,17 +6,17 @@ from typing import Any
 
 from aiohttp import web
 
-from policies.memory.archive import Archive, Remembered
-from policies.memory.discards import discard_of
-from policies.memory.items import Item
-from proxy.api.common import answer, iso
-from proxy.errors import ApiError
-from proxy.offload import compute
-from proxy.server.access import checked_id
-from proxy.server.chat import policy_for
-from proxy.server.services import SERVICES
-from storage import erasure
-from storage.states import Scope
+from ctxfold.policies.extraction.items import Item
+from ctxfold.policies.memory.discards import discard_of
+from ctxfold.policies.profile.profile import Profile, ProfileMessage
+from ctxfold.proxy.api.common import answer, iso
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.network.access import checked_id
+from ctxfold.proxy.server.handler import policy_for
+from ctxfold.proxy.server.services import SERVICES
+from ctxfold.storage import erasure
+from ctxfold.storage.states import Scope
 
 _USER = "/ctxfold/v1/users/{user}"
 
@@ -25,13 +25,13 @@ routes = web.RouteTableDef()
 
 @routes.get(_USER)
 async def get_user(request: web.Request) -> web.Response:
-    scope, archive, facts = await _profile(request)
+    scope, profile, facts = await _profile(request)
     conversations: dict[str, list[dict[str, Any]]] = {}
-    for entry in archive.entries:
+    for entry in profile.entries:
         conversations.setdefault(entry.session, []).append(
             {"role": entry.role, "text": entry.text, "at": iso(entry.at)}
         )
-    shown = [_shown(item, archive.entries[item.message]) for item in facts]
+    shown = [_shown(item, profile.entries[item.message]) for item in facts]
     listed = [{"session": session, "messages": messages} for session, messages in conversations.items()]
     return answer({"id": scope.user, "facts": shown, "conversations": listed})
 
@@ -57,16 +57,16 @@ async def erase_user_fact(request: web.Request) -> web.Response:
     return answer({"id": fact_id, "deleted": True})
 
 
-async def _profile(request: web.Request) -> tuple[Scope, Archive, list[Item]]:
+async def _profile(request: web.Request) -> tuple[Scope, Profile, list[Item]]:
     services = request.app[SERVICES]
     caller = services.access.caller(request, reads_state=True)
     scope = Scope(caller.tenant, None, checked_id(request.match_info["user"], "user"))
     policy = policy_for(services, caller, "", request.headers.get("x-ctxfold-policy"))
-    archive = await services.lookup.profiles.archive(scope, policy.budget.encoding, await services.settled_epoch())
-    return scope, archive, await compute(True, archive.facts, policy, time.time())
+    profile = await services.lookup.profiles.load(scope, policy.budget.encoding, await services.settled_epoch())
+    return scope, profile, await compute(True, profile.facts, policy, time.time())
 
 
-def _shown(item: Item, entry: Remembered) -> dict[str, Any]:
+def _shown(item: Item, entry: ProfileMessage) -> dict[str, Any]:
     return {
         "id": item.id,
         "text": item.said.text,

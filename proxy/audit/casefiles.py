@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from policies.schema import SettingsError, nearest
-from proxy.config.files import StrictLoader, yaml_problem
+from ctxfold.files import StrictLoader, yaml_problem
+from ctxfold.policies.settings.schema import SettingsError, nearest
 
 MAX_BYTES = 200 << 20
 MAX_YAML_BYTES = 5 << 20  # its parser is a thousand times slower

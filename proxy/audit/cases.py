@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from policies.schema import Settings, SettingsError, convert, nearest
-from policies.wire.request import ChatRequest, read_request
-from policies.wire.values import dump, parse
-from proxy.audit.casefiles import PHRASE_KEYS, Entry, read_entries
+from ctxfold.policies.formats.registry import CHAT
+from ctxfold.policies.formats.request import Request
+from ctxfold.policies.settings.schema import Settings, SettingsError, convert, nearest
+from ctxfold.policies.text.json import dump, parse
+from ctxfold.proxy.audit.casefiles import PHRASE_KEYS, Entry, read_entries
 
 BUILT_IN = Path(__file__).with_name("evalset")
 
@@ -39,7 +40,7 @@ class Spec(Settings, frozen=True):
 class Case:
     id: str
     spec: Spec
-    request: ChatRequest  # the conversation's last, whose prompt is checked
+    request: Request  # the conversation's last, whose prompt is checked
 
 
 def read_cases(path: Path | None) -> list[Case]:
@@ -65,7 +66,7 @@ def _case(entry: Entry, path: Path) -> Case:
             raise SettingsError("messages: there is no user message")
         parse(dump([spec.state, *messages]))  # refuses what the proxy would: a value that is not JSON, or deep nesting
         tools = {"tools": spec.tools} if spec.tools else {}
-        request = read_request(dump({"model": spec.model, "messages": messages, **tools}))
+        request = CHAT.read_request(dump({"model": spec.model, "messages": messages, **tools}))
     except (ValueError, TypeError) as error:  # TypeError: a YAML value that JSON has no form for
         cause = str(error).removeprefix(": ")
         named = re.match(r"(?:unknown key ')?(messages\[\d+\]|\w+)", cause)

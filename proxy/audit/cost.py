@@ -1,10 +1,14 @@
 """What input costs under a provider's prompt cache, counted in tokens at the plain input price."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from policies.fold import CACHE_MINIMUM
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.formats.request import Request
+from ctxfold.policies.planning.fold import CACHE_MINIMUM
+from ctxfold.policies.state.state import State
+from ctxfold.policies.text.json import dump
 
 
 class Rates(NamedTuple):
@@ -48,3 +52,12 @@ class Bill:
         cost = input_cost(tokens, min(cached, tokens), self.rates)
         self.requests, self.tokens, self.cost = self.requests + 1, self.tokens + tokens, self.cost + cost
         return cost
+
+
+def cache_pieces(request: Request, history: History, state: State) -> Iterator[Hashable]:
+    """A prompt as a provider's cache tells it from others."""
+    yield history.root, request.model, dump(request.fields.get("tools")), *request.system
+    notes = {block.message: block.lines for block in state.notes}
+    memory = {state.fold.carrier: state.fold.memory.lines} if state.fold else {}
+    for at in state.positions(history):
+        yield history.messages[at].digest, memory.get(at), notes.get(at)

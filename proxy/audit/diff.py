@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Literal, NamedTuple
 
-from policies.explain import Part
+from ctxfold.policies.explain.explanation import Part
 
 
 class Stretch(NamedTuple):

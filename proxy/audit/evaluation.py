@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
-from policies.history import History, empty_history
-from policies.policy import Policy
-from policies.state import Business, Extras
-from policies.wire.values import dump
-from proxy.audit.cases import Case
-from proxy.audit.cost import Bill, Rates
-from proxy.audit.logged import Arguments
-from proxy.audit.player import Player, cache_pieces
-from proxy.audit.replay import Replayed
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.explain.explanation import explain_plan, parts_of
+from ctxfold.policies.planning.arguments import Arguments
+from ctxfold.policies.planning.offline import OfflinePlanner, Planned
+from ctxfold.policies.settings.policy import Policy
+from ctxfold.policies.state.extras import Business, Extras
+from ctxfold.policies.text.json import dump
+from ctxfold.proxy.audit.cases import Case
+from ctxfold.proxy.audit.cost import Bill, Rates, cache_pieces
 
 MEASURES = ("recall", "kept_out", "answers")
 
@@ -38,16 +38,18 @@ class Contender:
     folded_cases: int = 0
     checks: list[Check] = field(default_factory=list)
 
-    def run(self, case: Case, budget: int | None) -> Replayed:
+    def run(self, case: Case, budget: int | None) -> Planned:
         """Plays every request of the case, and checks the last prompt, which it gives."""
         policy, state = self.policy.with_budget(budget), case.spec.state
         extras = Extras(business=None if state is None else Business(dump(state).decode()))
-        whole = empty_history(case.id, policy.budget.encoding).reading(0, case.request.conversation)
-        history, player = whole.continued(0, ()), Player()
+        whole = History.empty(case.id, case.request.format, policy.budget.encoding).reading(
+            0, case.request.conversation
+        )
+        history, planner = whole.continued(0, ()), OfflinePlanner()
         for end in _request_ends(whole):
             history = history.continued(len(history), whole.messages[len(history) : end])
             request = replace(case.request, conversation=case.request.conversation[:end])
-            played = player.play(Arguments(request, history, policy), extras)
+            played = planner.plan(Arguments(request, history, policy), extras)
             self.bill.add(cache_pieces(request, history, played.plan.state), played.plan.tokens_sent)
         self.folded_cases += played.plan.state.fold is not None
         self.checks += _prompt_checks(case, played)
@@ -106,8 +108,8 @@ def _request_ends(history: History) -> list[int]:
     return [at for at, message in enumerate(history.messages) if at and message.role == "assistant"] + [len(history)]
 
 
-def _prompt_checks(case: Case, played: Replayed) -> list[Check]:
-    parts, checks = played.parts(), []
+def _prompt_checks(case: Case, played: Planned) -> list[Check]:
+    parts, checks = parts_of(played), []
     for measure, phrases in (("recall", case.spec.must_contain), ("kept_out", case.spec.must_not_contain)):
         for phrase in phrases:
             holder = next((part for part in parts if mentions([part.text], phrase)), None)
@@ -117,8 +119,8 @@ def _prompt_checks(case: Case, played: Replayed) -> list[Check]:
     return checks
 
 
-def _why_missing(phrase: str, played: Replayed) -> str:
-    sources = [message for message in played.explanation().messages if mentions([message.text], phrase)]
+def _why_missing(phrase: str, played: Planned) -> str:
+    sources = [message for message in explain_plan(played).messages if mentions([message.text], phrase)]
     if not sources:
         return "the conversation never says it"
     last = sources[-1]

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from policies.wire.values import parse
-from proxy.audit.logged import Reader, prompt_source
-from proxy.audit.traffic import facts_held, key_facts
-from storage.records import Record
+from ctxfold.policies.text.json import parse
+from ctxfold.proxy.audit.logged import Reader, prompt_source
+from ctxfold.proxy.audit.traffic import facts_held, key_facts
+from ctxfold.storage.records import Record
 
 
 def as_case(record: Record) -> dict[str, Any]:

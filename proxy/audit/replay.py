@@ -1,85 +1,70 @@
 """Planning one logged request again: under its own policy, or under another."""
 
 import hashlib
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from policies import ENGINE_VERSION
-from policies.explain import Explanation, Part, explain, prompt_parts
-from policies.fold import MessageTooLong
-from policies.plan import Plan, body_of, plan
-from policies.policy import Policy
-from policies.schema import SettingsError
-from policies.state import Extras, State
-from proxy.audit.logged import Arguments, Reader, was_planned
-from storage.records import Record
+from ctxfold.policies import ENGINE_VERSION
+from ctxfold.policies.planning.fold import MessageTooLong
+from ctxfold.policies.planning.offline import Planned
+from ctxfold.policies.settings.policy import Policy
+from ctxfold.policies.state.extras import Extras
+from ctxfold.policies.state.state import State
+from ctxfold.policies.upgrades import upgraded_lines
+from ctxfold.proxy.audit.logged import Reader, was_planned
+from ctxfold.storage.records import Record
 
-Outcome = Literal["same", "different", "erased", "unplanned"]
-
-
-@dataclass(frozen=True)
-class Replayed:
-    arguments: Arguments
-    extras: Extras
-    plan: Plan
-
-    @property
-    def body(self) -> bytes:
-        return body_of(self.arguments.request, self.arguments.history, self.plan)
-
-    def parts(self) -> list[Part]:
-        return list(prompt_parts(self.arguments.request, self.arguments.history, self.plan.state))
-
-    def explanation(self) -> Explanation:
-        request, history, policy = self.arguments
-        return explain(request, history, self.plan.state, policy, self.extras)
+ReplayOutcome = Literal["same", "different", "older", "erased", "unplanned"]
 
 
 class Verdict(NamedTuple):
-    outcome: Outcome
+    outcome: ReplayOutcome
     cause: str = ""
-    replayed: Replayed | None = None
-
-
-def planned(arguments: Arguments, previous: State, extras: Extras) -> Replayed:
-    request, history, policy = arguments
-    return Replayed(arguments, extras, plan(request, history, previous, policy, extras))
+    replayed: Planned | None = None
 
 
 def check(record: Record, reader: Reader) -> Verdict:
-    """Whether the logged arguments give the logged bytes."""
+    """Whether the logged arguments give the logged bytes. Another engine's state means nothing to this one."""
     if record.manifest.erased:
         return Verdict("erased", "it quoted something that has since been erased")
     if not was_planned(record):
         return Verdict("unplanned", record.manifest.reason)
+    if (engine := record.manifest.engine) != ENGINE_VERSION:
+        versions = f"engine version {engine} made it, and this is {ENGINE_VERSION}"
+        return Verdict("older" if record.is_from_older_engine else "different", versions)
     try:
-        again = planned(reader.arguments(record), record.previous, record.extras)
-    except (MessageTooLong, SettingsError) as error:  # the second: another version's policy has other keys
+        again = Planned.of(reader.arguments(record), record.previous, record.extras)
+    except MessageTooLong as error:
         return Verdict("different", f"it is now refused: {error}")
     if hashlib.sha256(again.body).digest() == record.manifest.planned_sha256:
         return Verdict("same", replayed=again)
-    logged = record.manifest.engine
-    versions = f"; engine version {logged} made it, and this is {ENGINE_VERSION}" if logged != ENGINE_VERSION else ""
-    return Verdict("different", f"the same arguments now give other bytes{versions}", again)
+    return Verdict("different", "the same arguments now give other bytes", again)
 
 
-def what_if(record: Record, policy: Policy, reader: Reader | None = None) -> Replayed:
+def what_if(record: Record, policy: Policy, reader: Reader | None = None) -> Planned:
     """What the proxy would have sent, had it switched to `policy` at this request. Raises `MessageTooLong`."""
     reader = reader or Reader()
     arguments, extras = reader.arguments(record, policy), extras_under(record, policy)
-    if policy == reader.policy(record):
-        return planned(arguments, record.previous, extras)
+    if policy == reader.policy(record) and not record.is_from_older_engine:
+        return Planned.of(arguments, record.previous, extras)
     # Folds and notes belong to the logged policy, but the profile lines in them were given from outside.
     lines = [line for block in record.previous.blocks for line in block.lines if line.layer == "profile"]
-    earlier = [line for line in lines if line.source not in extras.lapsed and policy.profile.enabled]
+    kept = tuple(line for line in lines if line.source not in extras.lapsed and policy.profile.enabled)
+    earlier = upgraded_lines(kept, record.manifest.engine)
     extras = replace(extras, profile=tuple(dict.fromkeys([*earlier, *extras.profile])))
-    return planned(arguments, State(marks=record.previous.marks), extras)
+    return Planned.of(arguments, State(timeline=record.previous.timeline), extras)
 
 
 def extras_under(record: Record, policy: Policy) -> Extras:
-    return record.extras if policy.profile.enabled else replace(record.extras, profile=(), lapsed=())
+    extras, engine = record.extras, record.manifest.engine
+    extras = replace(
+        extras,
+        restored=upgraded_lines(extras.restored, engine),
+        profile=upgraded_lines(extras.profile, engine),
+        summaries=tuple(replace(each, facts=upgraded_lines(each.facts, engine)) for each in extras.summaries),
+    )
+    return extras if policy.profile.enabled else replace(extras, profile=(), lapsed=())
 
 
 def at_logged_budget(policy: Policy, logged: Policy) -> Policy:

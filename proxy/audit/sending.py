@@ -3,11 +3,11 @@
 import os
 from typing import NamedTuple
 
-from policies.wire.reply import message_of, overflow_in, read_object
-from policies.wire.values import dump, parse
-from proxy.config.settings import Config, Upstream
-from proxy.context.endpoints import sdk_client
-from proxy.records import reply_text
+from ctxfold.policies.formats.overflow import overflow_in
+from ctxfold.policies.formats.request import Format
+from ctxfold.policies.text.json import dump, parse, read_object
+from ctxfold.proxy.config.settings import Config, Upstream
+from ctxfold.proxy.network.endpoints import sdk_client
 
 
 class Sending(NamedTuple):
@@ -23,7 +23,7 @@ class SendFailed(OSError):
         self.is_overflow = is_overflow
 
 
-async def ask(body: bytes, model: str, config: Config, url: str | None) -> str:
+async def ask(format: Format, body: bytes, model: str, config: Config, url: str | None) -> str:
     """The answer of `model` to `body`, from `url` or else from the model's configured upstream."""
     from openai import APIError  # half a second, which a replay that sends nothing should not wait for
 
@@ -33,20 +33,18 @@ async def ask(body: bytes, model: str, config: Config, url: str | None) -> str:
     key = upstream.api_key or os.environ.get("OPENAI_API_KEY")
     async with sdk_client(upstream.url, key, upstream.timeout_seconds) as client:
         try:
-            reply: bytes = await client.post("/chat/completions", content=_for_model(body, model), cast_to=bytes)
+            reply: bytes = await client.post(format.path, content=_for_model(format, body, model), cast_to=bytes)
         except APIError as error:
             cause = str(error).replace(key, "[key]") if key else str(error)
             overflow = overflow_in(getattr(error, "status_code", 0), cause.encode(errors="replace"), body)
             raise SendFailed(f"{upstream.url}: {cause[:500]}", is_overflow=overflow is not None) from None
-    if message_of(read_object(reply)) is None:
+    if not format.reply_messages(read_object(reply)):
         raise SendFailed(f"{upstream.url}: the reply holds no message")
-    return reply_text(reply)
+    return format.reply_text(reply)
 
 
-def _for_model(body: bytes, model: str) -> bytes:
+def _for_model(format: Format, body: bytes, model: str) -> bytes:
     """Without streaming, and otherwise the same bytes where that is possible."""
     fields = parse(body)
-    if fields.get("model") == model and not fields.get("stream"):
-        return body
-    kept = {name: value for name, value in fields.items() if name not in ("stream", "stream_options")}
-    return dump(kept | {"model": model})
+    wanted = format.without_streaming(fields) | {"model": model}
+    return body if wanted == fields else dump(wanted)

@@ -5,19 +5,21 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from policies.fold import MessageTooLong
-from policies.history import History
-from policies.memory.items import Item
-from policies.memory.ledger import ledger_of
-from policies.policy import Policy
-from policies.state import State
-from proxy.audit.cost import Bill, Rates
-from proxy.audit.logged import Arguments, Reader, was_planned
-from proxy.audit.player import Player, cache_pieces
-from proxy.audit.replay import check, extras_under
-from storage.pieces import Damaged
-from storage.records import Record, Row
-from storage.states import LABEL_PREFIX
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.extraction.items import Item
+from ctxfold.policies.extraction.ledger import ledger_of
+from ctxfold.policies.planning.arguments import Arguments
+from ctxfold.policies.planning.fold import MessageTooLong
+from ctxfold.policies.planning.offline import OfflinePlanner
+from ctxfold.policies.settings.policy import Policy
+from ctxfold.policies.state.state import State
+from ctxfold.proxy.audit.cost import Bill, Rates, cache_pieces
+from ctxfold.proxy.audit.logged import Reader, was_planned
+from ctxfold.proxy.audit.replay import check, extras_under
+from ctxfold.storage.pieces import Damaged
+from ctxfold.storage.records import Record
+from ctxfold.storage.rows import Row
+from ctxfold.storage.states import LABEL_PREFIX
 
 # A policy to compare, given the logged one: `--budget` alone changes only that.
 Variant = Callable[[Policy], Policy]
@@ -30,7 +32,7 @@ class Recheck:
 
     def __init__(self) -> None:
         self._reader = Reader()
-        self.counts = dict.fromkeys(("same", "different", "damaged", "erased", "unplanned"), 0)
+        self.counts = dict.fromkeys(("same", "different", "older", "damaged", "erased", "unplanned"), 0)
         self.faults: list[dict[str, str]] = []
 
     def visit(self, row: Row, record: Record | Damaged) -> None:
@@ -78,7 +80,7 @@ class Comparison:
     def __init__(self, variants: Sequence[tuple[str, Variant]], rates: Rates) -> None:
         self._reader = Reader()
         self._full, self._logged = _Side("full history", Bill(rates)), _Side("as logged", Bill(rates))
-        self._variants = [(variant, Player(), _Side(name, Bill(rates))) for name, variant in variants]
+        self._variants = [(variant, OfflinePlanner(), _Side(name, Bill(rates))) for name, variant in variants]
         self.skipped: Counter[str] = Counter()
 
     def visit(self, row: Row, record: Record | Damaged) -> None:
@@ -124,12 +126,12 @@ class Comparison:
         self._logged.budgets.add(logged.policy.budget.tokens)
         sent = State() if row["action"] == "shadowed" else record.state
         add(self._logged, logged, sent, row["tokens_sent"], row["action"])
-        for variant, player, side in self._variants:
+        for variant, planner, side in self._variants:
             policy = variant(logged.policy)
             arguments = self._reader.arguments(record, policy)
             side.budgets.add(policy.budget.tokens)
             try:
-                plan = player.play(arguments, extras_under(record, policy), _scope(record)).plan
+                plan = planner.plan(arguments, extras_under(record, policy), _scope(record)).plan
             except MessageTooLong:
                 side.refused += 1
             else:

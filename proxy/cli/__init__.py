@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from proxy.cli import audit, log, operate, serving, stats
+from ctxfold.proxy.cli import audit, log, operate, serving, stats
 
 app = typer.Typer(
     help="An OpenAI-compatible proxy that folds long conversations into a token budget and logs every prompt.",
@@ -27,6 +27,6 @@ def main() -> None:
     try:
         app(prog_name="ctxfold")
     except Exception as error:
-        from proxy.cli.output import explain_failure
+        from ctxfold.proxy.common.terminal import explain_failure
 
         sys.exit(explain_failure(error))

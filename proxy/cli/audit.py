@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from proxy.cli.options import AsJson, ConfigFile, Db, RequestId, Session, Since, Tenant, User, with_log
+from ctxfold.proxy.cli.options import AsJson, ConfigFile, Db, RequestId, Session, Since, Tenant, User, with_log
 
 if TYPE_CHECKING:
-    from proxy.audit.sending import Sending
-    from proxy.config.settings import Config
-    from storage.database import Database
+    from ctxfold.proxy.audit.sending import Sending
+    from ctxfold.proxy.config.settings import Config
+    from ctxfold.storage.database import Database
 
 app = typer.Typer()
 
@@ -32,8 +32,8 @@ def demo(
     import asyncio
     import tempfile
 
-    from proxy.demo.show import run_demo
-    from proxy.logs import configure_logging
+    from ctxfold.proxy.common.logs import configure_logging
+    from ctxfold.proxy.demo.show import run_demo
 
     configure_logging(quiet=True)
     with tempfile.TemporaryDirectory(prefix="ctxfold-demo-") as folder:
@@ -50,8 +50,8 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say what a prompt held and why, and what became of each original message."""
-    from proxy.cli.explaining import print_explanation
-    from storage.records import read_record
+    from ctxfold.proxy.cli.explaining import print_explanation
+    from ctxfold.storage.records import read_record
 
     if find is not None and not find.strip():
         raise typer.BadParameter("--find needs some text")
@@ -77,8 +77,8 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Plan logged requests again: check that the bytes are the same, or see what another policy would do."""
-    from proxy.cli.replaying import replay_one, replay_traffic, variants_of
-    from storage.records import Filter, read_record
+    from ctxfold.proxy.cli.replaying import replay_one, replay_traffic, variants_of
+    from ctxfold.storage.records import Filter, read_record
 
     is_traffic = bool(session or user or everything) or since is not None
     if is_traffic == (request_id is not None):
@@ -113,8 +113,8 @@ def eval_(
     as_json: AsJson = False,
 ) -> None:
     """Play a set of conversations under full history, truncation and your policies, and check their prompts."""
-    from proxy.cli.evaluating import run_eval
-    from proxy.config.settings import load_config
+    from ctxfold.proxy.cli.evaluating import run_eval
+    from ctxfold.proxy.config.settings import load_config
 
     if not 0 <= threshold <= 1:  # the range check lets nan through
         raise typer.BadParameter("--threshold must be between 0 and 1")
@@ -123,8 +123,8 @@ def eval_(
 
 
 def _sending(send: bool, model: str | None, upstream: str | None, config: Path | None) -> "Sending | None":
-    from proxy.audit.sending import Sending
-    from proxy.config.settings import load_config
+    from ctxfold.proxy.audit.sending import Sending
+    from ctxfold.proxy.config.settings import load_config
 
     if not send:
         if model or upstream:

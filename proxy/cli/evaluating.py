@@ -7,15 +7,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from policies.policy import preset
-from policies.schema import SettingsError
-from proxy.audit.cases import Case, read_cases
-from proxy.audit.cost import Rates
-from proxy.audit.evaluation import MEASURES, Contender, contenders
-from proxy.audit.sending import SendFailed, Sending, ask
-from proxy.cli.output import percent, print_json, print_table, progress, say, shortened
-from proxy.config.policy_book import load_policy
-from proxy.config.settings import Config
+from ctxfold.policies.formats.registry import CHAT
+from ctxfold.policies.settings.policy import preset
+from ctxfold.policies.settings.schema import SettingsError
+from ctxfold.proxy.audit.cases import Case, read_cases
+from ctxfold.proxy.audit.cost import Rates
+from ctxfold.proxy.audit.evaluation import MEASURES, Contender, contenders
+from ctxfold.proxy.audit.sending import SendFailed, Sending, ask
+from ctxfold.proxy.common.terminal import percent, print_json, print_table, progress, say, shortened
+from ctxfold.proxy.config.policy_book import load_policy
+from ctxfold.proxy.config.settings import Config
 
 _FAILED = {"recall": "lacks", "kept_out": "holds", "answers": "answer, on"}
 
@@ -76,7 +77,9 @@ def _check_scorable(cases: list[Case], file: Path | None, sending: Sending | Non
 def _ask(contender: Contender, case: Case, body: bytes, config: Config, sending: Sending) -> None:
     """A prompt that the model refuses is a wrong answer. Any other failure would only repeat, so it ends the run."""
     try:
-        contender.score_answer(case, asyncio.run(ask(body, sending.model or case.spec.model, config, sending.upstream)))
+        contender.score_answer(
+            case, asyncio.run(ask(CHAT, body, sending.model or case.spec.model, config, sending.upstream))
+        )
     except SendFailed as failure:
         if not failure.is_overflow:
             raise

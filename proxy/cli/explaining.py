@@ -2,11 +2,12 @@
 
 import msgspec
 
-from policies.explain import Explanation, Fact, Part
-from policies.find import Finding, find
-from proxy.audit.logged import caveats, explain_record
-from proxy.cli.output import moment, print_json, print_table, say, shortened
-from storage.records import Record
+from ctxfold.policies.explain.explanation import Explanation, Fact, Part
+from ctxfold.policies.explain.find import Finding, find
+from ctxfold.proxy.audit.logged import caveats, explain_record
+from ctxfold.proxy.common.terminal import moment, print_json, print_table, say, shortened
+from ctxfold.storage.records import Record
+from ctxfold.storage.rows import columns
 
 _HEADER = ("id", "kind", "session", "turn", "model", "policy", "action", "tokens_in", "tokens_sent", "budget")
 _TEXT_WIDTH = 100
@@ -16,7 +17,7 @@ def print_explanation(record: Record, phrase: str | None, *, ledger: bool, as_js
     explanation = explain_record(record)
     finding = find(explanation, phrase) if explanation and phrase else None
     if as_json:
-        header = {name: record.row[name] for name in _HEADER}
+        header = columns(record.row, *_HEADER)
         header |= {"reason": record.manifest.reason, "erased": record.manifest.erased, "caveats": caveats(record)}
         print_json(header | msgspec.to_builtins(finding or explanation or {}))
         return
@@ -107,8 +108,8 @@ def _print_ledger(explanation: Explanation) -> None:
 
 def _print_finding(finding: Finding) -> None:
     places = (("prompt", "layer", finding.in_prompt), ("conversation", "fate", finding.in_history))
-    for place, column, sightings in places:
-        say(f'\n"{finding.phrase}" is {"" if sightings else "not "}in the {place}' + (":\n" if sightings else "."))
-        if sightings:
-            rows = ((s.turn, s.where, s.reason, f"{s.speaker}: {s.excerpt}") for s in sightings)
+    for place, column, occurrences in places:
+        say(f'\n"{finding.phrase}" is {"" if occurrences else "not "}in the {place}' + (":\n" if occurrences else "."))
+        if occurrences:
+            rows = ((s.turn, s.where, s.reason, f"{s.speaker}: {s.excerpt}") for s in occurrences)
             print_table(("turn", column, "reason", "text"), rows)

@@ -3,12 +3,13 @@
 import sys
 from dataclasses import replace
 
-from proxy.cli.options import check_filter
-from proxy.cli.output import inert, print_json
-from proxy.records import as_document
-from storage.database import Database
-from storage.pieces import Damaged
-from storage.records import Filter, NotFound, Record, Row, each_record, list_requests, read_record
+from ctxfold.proxy.audit.documents import as_document
+from ctxfold.proxy.cli.options import check_filter
+from ctxfold.proxy.common.terminal import inert, print_json
+from ctxfold.storage.database import Database
+from ctxfold.storage.pieces import Damaged
+from ctxfold.storage.records import Filter, NotFound, Record, each_record, list_requests, read_record
+from ctxfold.storage.rows import Row
 
 
 class _Unwritable(Exception):
@@ -37,7 +38,7 @@ async def export_requests(database: Database, only: Filter) -> int:
 
 
 async def export_case(database: Database, only: Filter) -> int:
-    from proxy.audit.export import as_case  # loads the engine, which a plain export does not need
+    from ctxfold.proxy.audit.export import as_case  # loads the engine, which a plain export does not need
 
     await check_filter(database, only)
     newest = await database.read(list_requests, replace(only, kind="chat"), 1)

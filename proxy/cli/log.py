@@ -1,11 +1,11 @@
 """`log list`, `log show`, `log export` and `log copy`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from proxy.cli.options import (
+from ctxfold.proxy.cli.options import (
     AsJson,
     ConfigFile,
     Db,
@@ -20,9 +20,10 @@ from proxy.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from proxy.config.settings import Config
-    from storage.database import Database
-    from storage.records import Record
+    from ctxfold.proxy.config.settings import Config
+    from ctxfold.storage.database import Database
+    from ctxfold.storage.records import Record
+    from ctxfold.storage.rows import Row
 
 app = typer.Typer(help="Read the log of prompts.", no_args_is_help=True)
 
@@ -43,10 +44,11 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """List requests, newest first."""
-    from proxy.cli.output import moment, print_json, print_table, shortened
-    from storage.records import Filter, list_requests
+    from ctxfold.proxy.common.terminal import moment, print_json, print_table, shortened
+    from ctxfold.storage.records import Filter, list_requests
+    from ctxfold.storage.rows import columns
 
-    async def read(database: "Database", _: "Config") -> list[dict[str, Any]]:
+    async def read(database: "Database", _: "Config") -> list["Row"]:
         only = Filter(tenant, session, user, model, since=since)
         await check_filter(database, only)
         return await database.read(list_requests, only, sample or limit, sample=bool(sample))
@@ -56,7 +58,9 @@ def list_(
         print_json(rows)
         return
     names = ("session", "turn", "model", "action", "tokens_in", "tokens_sent", "status")
-    cells = [(row["id"], moment(row["at"]), *(row[n] for n in names), shortened(row["preview"], 48)) for row in rows]
+    cells = [
+        (row["id"], moment(row["at"]), *columns(row, *names).values(), shortened(row["preview"], 48)) for row in rows
+    ]
     print_table(("id", "time", "session", "turn", "model", "action", "in", "sent", "status", "newest message"), cells)
 
 
@@ -70,9 +74,9 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show one request: the prompt sent, the reply, usage and timings."""
-    from proxy.cli.output import inert, print_json
-    from proxy.records import as_document
-    from storage.records import NotFound, read_record
+    from ctxfold.proxy.audit.documents import as_document
+    from ctxfold.proxy.common.terminal import inert, print_json
+    from ctxfold.storage.records import NotFound, read_record
 
     if raw + original + as_json > 1:
         raise typer.BadParameter("choose one of --raw, --original and --json")
@@ -104,8 +108,8 @@ def export(
     as_json: Annotated[bool, typer.Option("--json", help="Accepted for symmetry: the output is always JSON.")] = False,
 ) -> None:
     """Write requests as JSON Lines, oldest first."""
-    from proxy.cli.exporting import export_case, export_requests
-    from storage.records import Filter
+    from ctxfold.proxy.cli.exporting import export_case, export_requests
+    from ctxfold.storage.records import Filter
 
     if case and not session:
         raise typer.BadParameter("--case needs --session")
@@ -121,9 +125,9 @@ def copy(
     as_json: AsJson = False,
 ) -> None:
     """Copy the whole log, with sessions and profiles, into another database."""
-    from proxy.cli.output import print_json, progress, say
-    from storage.opening import open_database
-    from storage.transfer import copy_log
+    from ctxfold.proxy.common.terminal import print_json, progress, say
+    from ctxfold.storage.opening import open_database
+    from ctxfold.storage.transfer import copy_log
 
     async def run(source: "Database", _: "Config") -> dict[str, int]:
         async with open_database(target, create=True) as destination:
@@ -140,9 +144,7 @@ def copy(
 def _print_record(record: "Record") -> None:
     from textwrap import indent
 
-    from policies.wire.values import parse
-    from proxy.cli.output import moment, say, shortened
-    from proxy.records import readable, reply_text
+    from ctxfold.proxy.common.terminal import moment, say, shortened
 
     def section(heading: str, text: str) -> None:
         say(f"\n{shortened(heading, 80)}\n{indent(text, '    ')}")  # indented, so that no text passes for a heading
@@ -153,9 +155,11 @@ def _print_record(record: "Record") -> None:
             say(f"{name:<19}{shortened(str(value), 500)}")
     if record.sent is None:
         say("\nThe prompt quoted something that has since been erased.")
-    for message in parse(record.sent)["messages"] if record.sent else ():
-        section(f"--- {message['role']}", readable(message))
+    else:
+        sent = record.format.read_request(record.sent)
+        for role, text in map(record.format.readable, (*sent.system, *map(bytes, sent.conversation))):
+            section(f"--- {role}", text)
     if record.reply is not None:
-        section("=== reply", reply_text(record.reply))
+        section("=== reply", record.format.reply_text(record.reply))
     if record.sent:
         say(f"\nWhy each message was kept or folded: ctxfold explain {row['id']}")

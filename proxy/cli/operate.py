@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from proxy.cli.options import AsJson, ConfigFile, Db, Tenant, with_log
+from ctxfold.proxy.cli.options import AsJson, ConfigFile, Db, Tenant, with_log
 
 if TYPE_CHECKING:
-    from proxy.config.settings import Config
-    from storage.database import Database
-    from storage.erasure import Target
+    from ctxfold.proxy.config.settings import Config
+    from ctxfold.storage.database import Database
+    from ctxfold.storage.erasure import Target
 
 app = typer.Typer()
 
@@ -19,16 +19,17 @@ app = typer.Typer()
 @app.command()
 def verify(config: ConfigFile = None, db: Db = None, as_json: AsJson = False) -> None:
     """Rebuild every logged prompt against its hash, and name any damaged record."""
-    from proxy.cli.output import print_json, progress, say
-    from storage.pieces import Damaged
-    from storage.records import Filter, Record, count_requests, each_record
+    from ctxfold.proxy.common.terminal import print_json, progress, say
+    from ctxfold.storage.pieces import Damaged
+    from ctxfold.storage.records import Filter, Record, count_requests, each_record
+    from ctxfold.storage.rows import Row
 
     report: dict[str, Any] = {"intact": 0, "erased": [], "damaged": []}
 
     async def run(database: "Database", _: "Config") -> None:
         with progress("Verifying", await database.read(count_requests, Filter())) as advance:
 
-            def check(row: dict[str, Any], record: Record | Damaged) -> None:
+            def check(row: Row, record: Record | Damaged) -> None:
                 if isinstance(record, Damaged):
                     report["damaged"].append({"id": row["id"], "cause": str(record)})
                 elif record.manifest.erased:
@@ -65,9 +66,9 @@ def forget(
     as_json: AsJson = False,
 ) -> None:
     """Erase records, and all that was derived from them, from the database's files. Safe while serving."""
-    from proxy.cli.output import print_json, say
-    from storage import erasure
-    from storage.records import NotFound
+    from ctxfold.proxy.common.terminal import print_json, say
+    from ctxfold.storage import erasure
+    from ctxfold.storage.records import NotFound
 
     if tenant == "":
         raise typer.BadParameter("--tenant needs a name")
@@ -95,8 +96,8 @@ def forget(
 
 
 def _target(given: dict[Any, str | float | None], tenant: str | None, derived: bool) -> "Target":
-    from storage.erasure import Target
-    from storage.states import LABEL_PREFIX
+    from ctxfold.storage.erasure import Target
+    from ctxfold.storage.states import LABEL_PREFIX
 
     targets = [Target(kind, value, tenant) for kind, value in given.items() if value is not None]
     if len(targets) > 1 or not (targets or derived):

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 if TYPE_CHECKING:
-    from proxy.config.settings import Config
-    from storage.database import Database
-    from storage.records import Filter
+    from ctxfold.proxy.config.settings import Config
+    from ctxfold.storage.database import Database
+    from ctxfold.storage.records import Filter
 
 T = TypeVar("T")
 
@@ -56,8 +56,8 @@ def with_log(config_file: Path | None, db: str | None, work: Callable[["Database
     """Runs `work` on the existing log that the options name."""
     import asyncio
 
-    from proxy.config.settings import load_config
-    from storage.opening import open_database
+    from ctxfold.proxy.config.settings import load_config
+    from ctxfold.storage.opening import open_database
 
     async def run() -> T:
         config = load_config(config_file, db=db)
@@ -69,7 +69,7 @@ def with_log(config_file: Path | None, db: str | None, work: Callable[["Database
 
 async def check_filter(database: "Database", only: "Filter") -> None:
     """A mistyped session must not look like one with nothing to show, nor two tenants' sessions like one."""
-    from storage.records import Filter, NotFound, check_one_tenant, list_requests
+    from ctxfold.storage.records import Filter, NotFound, check_one_tenant, list_requests
 
     await database.read(check_one_tenant, only)
     if only.session and not await database.read(list_requests, Filter(only.tenant, only.session), 1):

@@ -7,31 +7,33 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from policies.explain import Part, prompt_parts
-from policies.fold import MessageTooLong
-from policies.policy import Policy
-from policies.schema import SettingsError
-from proxy.audit.cost import Rates
-from proxy.audit.diff import differences
-from proxy.audit.logged import Reader, caveats, prompt_source
-from proxy.audit.replay import Replayed, at_logged_budget, check, what_if
-from proxy.audit.sending import SendFailed, Sending, ask
-from proxy.audit.traffic import Comparison, Recheck, Variant
-from proxy.cli.explaining import layer_of, print_header, quotation
-from proxy.cli.options import check_filter
-from proxy.cli.output import percent, print_json, print_side_by_side, print_table, progress, say
-from proxy.config.policy_book import load_policy
-from proxy.config.settings import Config
-from proxy.records import reply_text
-from storage.database import Database
-from storage.pieces import Damaged
-from storage.records import Filter, NotFound, Record, Row, count_requests, each_record
+from ctxfold.policies.explain.explanation import Part, parts_of, prompt_parts
+from ctxfold.policies.planning.fold import MessageTooLong
+from ctxfold.policies.planning.offline import Planned
+from ctxfold.policies.settings.policy import Policy
+from ctxfold.policies.settings.schema import SettingsError
+from ctxfold.proxy.audit.cost import Rates
+from ctxfold.proxy.audit.diff import differences
+from ctxfold.proxy.audit.logged import Reader, caveats, prompt_source
+from ctxfold.proxy.audit.replay import at_logged_budget, check, what_if
+from ctxfold.proxy.audit.sending import SendFailed, Sending, ask
+from ctxfold.proxy.audit.traffic import Comparison, Recheck, Variant
+from ctxfold.proxy.cli.explaining import layer_of, print_header, quotation
+from ctxfold.proxy.cli.options import check_filter
+from ctxfold.proxy.common.terminal import percent, print_json, print_side_by_side, print_table, progress, say
+from ctxfold.proxy.config.policy_book import load_policy
+from ctxfold.proxy.config.settings import Config
+from ctxfold.storage.database import Database
+from ctxfold.storage.pieces import Damaged
+from ctxfold.storage.records import Filter, NotFound, Record, count_requests, each_record
+from ctxfold.storage.rows import Row
 
-_STATUS = {"same": 0, "unplanned": 0, "different": 1, "erased": 3}
+_STATUS = {"same": 0, "unplanned": 0, "older": 0, "different": 1, "erased": 3}
 _SIGNS = {"removed": "-", "added": "+"}
 _VERDICTS = {
     "same": "Replayed to the same bytes.",
     "different": "Replayed to DIFFERENT bytes: {}.",
+    "older": "Made by an older engine: {}. The logged bytes match their hash.",
     "erased": "Erased: {}.",
     "unplanned": "There was no plan to replay. The logged bytes match their hash.",
 }
@@ -67,7 +69,7 @@ async def replay_one(
         other = _what_if(record, variant(reader.policy(record)), reader)
         status, body = 0, other.body
         report["what_if"] = _describe(other)
-    stretches = list(differences(_logged_parts(record, reader), other.parts())) if other else []
+    stretches = list(differences(_logged_parts(record, reader), parts_of(other))) if other else []
     if other:
         report["diff"] = [{"change": change, "parts": msgspec.to_builtins(parts)} for change, parts in stretches]
     if not as_json:
@@ -84,7 +86,7 @@ async def replay_one(
     return int(status)
 
 
-def _what_if(record: Record, policy: Policy, reader: Reader) -> Replayed:
+def _what_if(record: Record, policy: Policy, reader: Reader) -> Planned:
     if record.row["kind"] == "summary":
         raise SettingsError("this is a call to the summariser, and no policy applies to it")
     try:
@@ -98,13 +100,13 @@ def _logged_parts(record: Record, reader: Reader) -> list[Part]:
     return list(prompt_parts(request, history, state))
 
 
-def _describe(other: Replayed) -> dict[str, Any]:
+def _describe(other: Planned) -> dict[str, Any]:
     plan = other.plan
     facts = {"action": plan.action, "reason": plan.reason, "tokens_sent": plan.tokens_sent, "budget": plan.budget}
     return {"policy": other.arguments.policy.name, **facts, "body": other.body.decode()}
 
 
-def _print_what_if(other: Replayed, logged: Policy) -> None:
+def _print_what_if(other: Planned, logged: Policy) -> None:
     plan, policy = other.plan, other.arguments.policy
     say(f"\nUnder {policy.name}, from this request on: {plan.action} ({plan.reason}), {plan.tokens_sent:,} tokens")
     if policy.budget.tokens and policy.budget.tokens == logged.budget.tokens:
@@ -126,9 +128,12 @@ def _print_diff(stretches: Sequence[tuple[str, Sequence[Part]]]) -> None:
 
 
 async def _send(record: Record, body: bytes, config: Config, sending: Sending, *, as_json: bool) -> dict[str, Any]:
-    logged, model = reply_text(record.reply) if record.reply else None, sending.model or record.row["model"]
+    logged, model = (
+        record.format.reply_text(record.reply) if record.reply else None,
+        sending.model or record.row["model"],
+    )
     try:
-        answer, error = await ask(body, model, config, sending.upstream), None
+        answer, error = await ask(record.format, body, model, config, sending.upstream), None
     except SendFailed as failure:
         answer, error = None, str(failure)
     if not as_json:
@@ -173,7 +178,9 @@ def _print_recheck(recheck: Recheck, *, as_json: bool) -> None:
         return
     for fault in recheck.faults:
         say(f"{fault['id']} is {fault['outcome']}: {fault['cause']}")
-    say(", ".join(f"{count:,} {outcome}" for outcome, count in recheck.counts.items()))
+    counts = [f"{count:,} {outcome}" for outcome, count in recheck.counts.items() if outcome != "older"]
+    older = recheck.counts["older"]
+    say(", ".join([*counts, f"{older:,} made by an older engine"] if older else counts))
 
 
 def _print_comparison(comparison: Comparison, rates: Rates, *, as_json: bool) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from proxy.cli.options import AsJson, Budget, ConfigFile, Db, PolicyName, UpstreamUrl
+from ctxfold.proxy.cli.options import AsJson, Budget, ConfigFile, Db, PolicyName, UpstreamUrl
 
 app = typer.Typer()
 
@@ -21,8 +21,8 @@ def serve(
     workers: Annotated[int | None, typer.Option(metavar="N", help="Processes. [default: 1]")] = None,
 ) -> None:
     """Run the proxy."""
-    from proxy.config.settings import load_config
-    from proxy.server import process
+    from ctxfold.proxy.config.settings import load_config
+    from ctxfold.proxy.hosting import process
 
     process.serve(
         load_config(
@@ -43,10 +43,10 @@ def check(
     """Validate the configuration and policies, and try the database, upstreams, summariser and embeddings."""
     import asyncio
 
-    from policies.schema import SettingsError
-    from proxy.check import Result, check_all
-    from proxy.cli.output import print_json, say
-    from proxy.config.settings import load_config
+    from ctxfold.policies.settings.schema import SettingsError
+    from ctxfold.proxy.common.terminal import print_json, say
+    from ctxfold.proxy.config.settings import load_config
+    from ctxfold.proxy.hosting.check import Result, check_all
 
     try:
         loaded = load_config(config, upstream=upstream, db=db, policy=policy, budget=budget)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from proxy.cli.options import AsJson, ConfigFile, Db, Since, Tenant, with_log
+from ctxfold.proxy.cli.options import AsJson, ConfigFile, Db, Since, Tenant, with_log
 
 app = typer.Typer()
 
@@ -21,10 +21,10 @@ def stats(
     as_json: AsJson = False,
 ) -> None:
     """Show tokens and money saved, the health of memory, and sessions that need a look."""
-    from proxy.cli.output import print_json
-    from proxy.stats.printing import print_report
-    from proxy.stats.report import build_report
-    from storage.records import Filter
+    from ctxfold.proxy.common.terminal import print_json
+    from ctxfold.proxy.stats.printing import print_report
+    from ctxfold.proxy.stats.report import build_report
+    from ctxfold.storage.records import Filter
 
     only = Filter(tenant=tenant, since=since)
     report = with_log(config, db, lambda database, settings: build_report(database, settings, only, sample))

@@ -4,11 +4,10 @@ from pathlib import Path
 
 import structlog
 
-from policies.policy import PRESETS, Policy, build_policy, preset
-from policies.schema import SettingsError
-from policies.tokens import counter
-from proxy.config.files import read_settings
-from proxy.config.settings import Config, unknown_policy
+from ctxfold.files import read_policy
+from ctxfold.policies.settings.policy import PRESETS, Policy, preset
+from ctxfold.policies.settings.schema import SettingsError
+from ctxfold.proxy.config.settings import Config, unknown_policy
 
 log = structlog.get_logger()
 
@@ -21,13 +20,7 @@ def load_policy(reference: str, config: Config) -> Policy:
     path = Path(target)
     if not path.exists() and not path.suffix:
         raise SettingsError(unknown_policy(path.name, config))
-    data = read_settings(path)
-    policy = build_policy({"name": reference if reference in config.policies else path.stem, **data}, str(path))
-    try:
-        counter(policy.budget.encoding)
-    except (ValueError, OSError) as error:
-        raise SettingsError(f"{path}: budget.encoding: {str(error).splitlines()[0]}") from None
-    return policy.with_budget(config.budget)
+    return read_policy(path, reference if reference in config.policies else path.stem).with_budget(config.budget)
 
 
 class PolicyBook:

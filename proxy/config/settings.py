@@ -11,9 +11,17 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
-from policies.policy import PRESETS
-from policies.schema import NAME_PATTERN, SECRET_PATTERN, Settings, SettingsError, convert, merged, nearest
-from proxy.config.files import read_settings
+from ctxfold.files import read_settings
+from ctxfold.policies.settings.policy import PRESETS
+from ctxfold.policies.settings.schema import (
+    NAME_PATTERN,
+    SECRET_PATTERN,
+    Settings,
+    SettingsError,
+    convert,
+    merged,
+    nearest,
+)
 
 Secret = Annotated[str, Meta(pattern=SECRET_PATTERN)]
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]

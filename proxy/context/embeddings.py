@@ -8,14 +8,14 @@ import structlog
 from blake3 import blake3
 from numpy.typing import NDArray
 
-from policies.history import History
-from policies.memory.index import passage_texts
-from policies.memory.question import query_text
-from policies.plan import Plan
-from proxy.config.settings import Embeddings
-from proxy.context.endpoints import failure_of, sdk_client
-from proxy.lru import Lru
-from storage.database import batches
+from ctxfold.policies.caching import Lru
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.planning.plan import Plan
+from ctxfold.policies.ranking.index import passage_texts
+from ctxfold.policies.text.split import query_text
+from ctxfold.proxy.config.settings import Embeddings
+from ctxfold.proxy.network.endpoints import failure_of, sdk_client
+from ctxfold.storage.database import batches
 
 _BATCH = 64
 _BACKGROUND_SECONDS = 60

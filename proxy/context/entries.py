@@ -11,20 +11,23 @@ from blake3 import blake3
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from policies import ENGINE_VERSION
-from policies.history import History
-from policies.memory.archive import SOURCE_PREFIX
-from policies.plan import Plan, body_of
-from policies.state import Extras, State
-from policies.wire.reply import Usage
-from policies.wire.request import OWN_FIELD, ChatRequest
-from proxy.context.call import Call
-from proxy.context.situation import Situation
-from storage.database import storable
-from storage.manifest import Body, Manifest, add_body, add_state
-from storage.pieces import Bundle, Chain
-from storage.states import LABEL_PREFIX, state_row
-from storage.writer import Entry, Row
+from ctxfold.policies import ENGINE_VERSION
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.formats.request import OWN_FIELD, Request, Usage
+from ctxfold.policies.planning.plan import Plan, body_of
+from ctxfold.policies.profile.profile import SOURCE_PREFIX
+from ctxfold.policies.state.extras import Extras
+from ctxfold.policies.state.state import State
+from ctxfold.proxy.context.incoming import Incoming
+from ctxfold.proxy.context.inputs import PlanInputs
+from ctxfold.proxy.context.served import ServedHistory
+from ctxfold.storage.database import storable
+from ctxfold.storage.manifest import Body, Manifest, add_body
+from ctxfold.storage.pieces import Bundle, Chain
+from ctxfold.storage.rows import NewRow, OutcomeRow
+from ctxfold.storage.state_pieces import add_state
+from ctxfold.storage.states import LABEL_PREFIX, StateRow
+from ctxfold.storage.writer import Entry, Outcome, Start
 
 _PREVIEW_CHARS = 160
 
@@ -49,16 +52,16 @@ class _Hashed(NamedTuple):
 class Prepared:
     """A prompt that is ready to be logged and sent."""
 
-    call: Call
-    situation: Situation
+    incoming: Incoming
+    inputs: PlanInputs
     plan: Plan | None
     body: bytes
-    entry: Entry
+    entry: Start
     manifest: Manifest
     is_logged: bool = True
 
     @property
-    def row(self) -> Row:
+    def row(self) -> NewRow:
         return self.entry.request
 
 
@@ -67,79 +70,83 @@ def new_request_id() -> str:
     return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(5)}"
 
 
-def prepare(call: Call, situation: Situation, planned: Plan | None, reason: str, attempt: int) -> Prepared:
+def prepare(incoming: Incoming, inputs: PlanInputs, planned: Plan | None, reason: str, attempt: int) -> Prepared:
     """Without a plan, the request goes out as it came, for `reason`."""
-    request, history, found = call.request, situation.history, situation.found
+    request, history, found = incoming.request, inputs.history, inputs.found
     request_id, bundle = new_request_id(), Bundle()
     whole: list[bytes | tuple[int, int]] = [*request.system, (0, len(request.conversation))]
-    received = add_body(bundle, request.envelope, whole, _received_sha256(request, situation.received))
-    followed = None if call.policy.shadow else planned
+    received = add_body(bundle, request.envelope, whole, _received_sha256(request, inputs.received))
+    followed = None if incoming.policy.shadow else planned
     body, sent = _outgoing(bundle, request, history, followed)
     planned_sha256 = (sent or received).sha256
     if planned and not followed:
         planned_sha256 = hashlib.sha256(body_of(request, history, planned)).digest()
-    state, shared, state_rows = _new_states(bundle, situation, planned, request_id)
+    previous = add_state(bundle, found.state) if found.piece is None else found.piece
+    state_rows = _new_states(bundle, inputs, planned, request_id)
+    state, *shared = [row["piece"] for row in state_rows] or [previous]
     manifest = Manifest(
         id=request_id,
         engine=ENGINE_VERSION,
         reason=planned.reason if planned else reason,
-        history=_chain(bundle, history, situation.epoch),
+        history=_chain(bundle, history, inputs.epoch),
         received=received,
-        received_chain=None if history is situation.received else _chain(bundle, situation.received, situation.epoch),
+        received_chain=None if history is inputs.received else _chain(bundle, inputs.received, inputs.epoch),
         sent=sent,
         planned_sha256=planned_sha256,
-        policy=bundle.add(call.policy.text),
+        policy=bundle.add(incoming.policy.text),
         # The row has the time. The rest rarely changes, so requests share the piece.
-        extras=bundle.add(msgpack.encode(replace(situation.extras, now=0))),
-        previous=found.piece,
+        extras=bundle.add(msgpack.encode(replace(inputs.extras, now=0))),
+        previous=previous,
         state=state,
-        also=shared,
-        quotes=_quotes(situation.extras, found.state) if call.scope.user else (),
+        also=tuple(shared),
+        quotes=_quotes(inputs.extras, found.state) if incoming.scope.user else (),
     )
-    row = _row(call, situation, planned, request_id, attempt) | {"manifest": manifest.add_to(bundle)}
-    return Prepared(call, situation, planned, body, Entry(situation.epoch, row, bundle, state_rows), manifest)
+    row = _row(incoming, inputs, planned, request_id, attempt, manifest.add_to(bundle))
+    return Prepared(incoming, inputs, planned, body, Entry(inputs.epoch, row, bundle, state_rows), manifest)
 
 
 def outcome(
-    entry: Entry,
+    entry: Start,
     status: int,
     error: str | None,
     reply: bytes | None,
     usage: Usage,
     times_ms: tuple[float | None, float],
     keeps: Iterable[bytes] = (),
-) -> Entry:
+) -> Outcome:
     """`keeps` are other pieces, which live as long as the reply does."""
     request_id, bundle = entry.request["id"], Bundle()
     refs = [bundle.add(piece) for piece in keeps]
-    columns = {
+    row: OutcomeRow = {
         "request": request_id,
         "status": status,
         "error": error and storable(error),
         "reply": bundle.add(b"%s\n%s" % (request_id.encode(), reply), refs) if reply is not None else None,
         "first_token_ms": times_ms[0],
         "total_ms": times_ms[1],
+        "prompt_tokens": usage.prompt_tokens,
+        "cached_tokens": usage.cached_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+        "completion_tokens": usage.completion_tokens,
     }
-    return Entry(entry.epoch, columns | usage._asdict(), bundle)
+    return Entry(entry.epoch, row, bundle)
 
 
-def _received_sha256(request: ChatRequest, received: History) -> bytes:
+def _received_sha256(request: Request, received: ServedHistory) -> bytes:
     """Goes on from the previous request's hash, when the bytes in front of the new messages are the same."""
     body, gaps = memoryview(request.body), request.envelope.gaps
     if not received.messages or len(gaps) > 1:
         return hashlib.sha256(body).digest()
     lead = blake3(body[: request.offset(0)]).digest() + gaps[0]
-    known = received.recall_derived(_Hashed, len(received), _Hashed(0, b"", None))
+    known = received.progress.furthest(_Hashed, len(received), _Hashed(0, b"", None))
     hasher, start = (known.hasher.copy(), request.offset(known.end)) if known.lead == lead else (hashlib.sha256(), 0)
     hasher.update(body[start : request.offset(len(received))])
-    received.keep_derived(_Hashed, _Hashed(len(received), lead, hasher.copy()))
+    received.progress.put(_Hashed, _Hashed(len(received), lead, hasher.copy()))
     hasher.update(request.envelope.tail)
     return hasher.digest()
 
 
-def _outgoing(
-    bundle: Bundle, request: ChatRequest, history: History, planned: Plan | None
-) -> tuple[bytes, Body | None]:
+def _outgoing(bundle: Bundle, request: Request, history: History, planned: Plan | None) -> tuple[bytes, Body | None]:
     """The body to send, and how to rebuild it unless it is the one that was received."""
     if planned:
         body = body_of(request, history, planned)
@@ -154,24 +161,22 @@ def _outgoing(
     return body, add_body(bundle, envelope, messages, hashlib.sha256(body).digest())
 
 
-def _new_states(
-    bundle: Bundle, situation: Situation, planned: Plan | None, request_id: str
-) -> tuple[bytes, tuple[bytes, ...], list[Row]]:
-    """The pieces of the plan's state and of its shared fold, and the rows that put them under their nodes."""
-    found, nodes = situation.found, situation.history.nodes
-    if planned is None or planned.state == found.state:
-        return found.piece, (), []
-    pieces = [add_state(bundle, state) for state in (planned.state, planned.shared) if state]
-    rows = [
-        state_row(situation.state_key(node), found.generation + 1, piece, request_id)
-        for piece, node in zip(pieces, reversed(nodes), strict=False)  # the newest message, then its parent
+def _new_states(bundle: Bundle, inputs: PlanInputs, planned: Plan | None, request_id: str) -> list[StateRow]:
+    """The rows that put the plan's state, and then its shared fold, under their nodes."""
+    found, history = inputs.found, inputs.history
+    states = planned.states_to_store(history, found.state) if planned else []
+    if not states and found.piece is None:
+        states = [(history.nodes[-1], found.state)]
+    generation = found.generation + 1
+    return [
+        StateRow(key=inputs.state_key(node), generation=generation, piece=add_state(bundle, state), request=request_id)
+        for node, state in states
     ]
-    return pieces[0], tuple(pieces[1:]), rows
 
 
-def _chain(bundle: Bundle, history: History, epoch: int) -> Chain:
+def _chain(bundle: Bundle, history: ServedHistory, epoch: int) -> Chain:
     none = StoredChain(0, epoch, Chain())
-    stored = history.recall_derived(StoredChain, len(history), none)
+    stored = history.progress.furthest(StoredChain, len(history), none)
     stored = stored if stored.epoch == epoch else none
     return bundle.extend(stored.chain, (message.raw for message in history.messages[stored.end :]))
 
@@ -181,51 +186,62 @@ def _quotes(extras: Extras, previous: State) -> tuple[bytes, ...]:
     return tuple(bytes.fromhex(s.removeprefix(SOURCE_PREFIX)) for s in sorted(sources) if s.startswith(SOURCE_PREFIX))
 
 
-def _row(call: Call, situation: Situation, planned: Plan | None, request_id: str, attempt: int) -> Row:
-    history = situation.history
+def _row(
+    incoming: Incoming, inputs: PlanInputs, planned: Plan | None, request_id: str, attempt: int, manifest: bytes
+) -> NewRow:
+    history = inputs.history
+    tokens = _token_counts(incoming, inputs, None if incoming.policy.shadow else planned)
     return {
         "id": request_id,
-        "at": situation.extras.now,
-        "kind": situation.kind,
-        "tenant": call.scope.tenant,
-        "session": call.scope.session or situation.found.label or LABEL_PREFIX + request_id[-10:],
-        "user": call.scope.user,
-        "model": storable(call.model),
-        "policy": call.policy.name,
-        "action": _action(call, planned),
+        "at": inputs.extras.now,
+        "kind": inputs.kind,
+        "format": history.format.name,
+        "manifest": manifest,
+        "tenant": incoming.scope.tenant,
+        "session": incoming.scope.session or inputs.found.label or LABEL_PREFIX + request_id[-10:],
+        "user": incoming.scope.user,
+        "model": storable(incoming.model),
+        "policy": incoming.policy.name,
+        "action": _action(incoming, planned),
         "attempt": attempt,
         "turn": history.turn,
-        **_token_columns(call, situation, None if call.policy.shadow else planned),
+        "tokens_in": tokens.received,
+        "tokens_sent": tokens.sent,
+        "tokens_fixed": tokens.fixed,
+        "reused_in": tokens.reused_received,
+        "reused_sent": tokens.reused_sent,
         "budget": planned.budget if planned else None,
-        "window": situation.extras.window,
-        "plan_ms": call.elapsed_ms(),
+        "window": inputs.extras.window,
+        "plan_ms": incoming.elapsed_ms(),
         "preview": storable(history.messages[-1].text[:_PREVIEW_CHARS]) if history.messages else "",
-        "leaf": situation.leaf_key(history.nodes[-1] if history.nodes else history.root),
+        "leaf": inputs.leaf_key(history.nodes[-1] if history.nodes else history.root),
     }
 
 
-def _action(call: Call, planned: Plan | None) -> str:
+def _action(incoming: Incoming, planned: Plan | None) -> str:
     if planned is None:
-        return "bypassed" if call.bypass else "failed"
-    return "shadowed" if call.policy.shadow else planned.action
+        return "bypassed" if incoming.bypass else "failed"
+    return "shadowed" if incoming.policy.shadow else planned.action
 
 
-def _token_columns(call: Call, situation: Situation, followed: Plan | None) -> dict[str, int]:
+class _TokenCounts(NamedTuple):
+    received: int
+    sent: int
+    fixed: int
+    reused_received: int
+    reused_sent: int
+
+
+def _token_counts(incoming: Incoming, inputs: PlanInputs, followed: Plan | None) -> _TokenCounts:
     """`reused_*` is the start that the conversation's previous request had too: what a cache could serve."""
-    history, found = situation.history, situation.found
-    fixed = call.request.fixed_tokens(history.encoding)
+    history, found = inputs.history, inputs.found
+    fixed = incoming.request.fixed_tokens(history.encoding)
     tokens_in = fixed + history.tokens()
-    tokens_sent = followed.tokens_sent if followed else fixed + situation.received.tokens()
+    tokens_sent = followed.tokens_sent if followed else fixed + inputs.received.tokens()
     new = history.tokens(found.logged) if found.logged else tokens_in
     reused_sent = tokens_sent - new
     if followed and followed.action == "folded":
         reused_sent = 0
     elif followed:
         reused_sent -= sum(note.tokens for note in followed.state.notes[-1:] if note not in found.state.notes[-1:])
-    return {
-        "tokens_in": tokens_in,
-        "tokens_sent": tokens_sent,
-        "tokens_fixed": fixed,
-        "reused_in": tokens_in - new,
-        "reused_sent": max(0, reused_sent),
-    }
+    return _TokenCounts(tokens_in, tokens_sent, fixed, tokens_in - new, max(0, reused_sent))

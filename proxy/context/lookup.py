@@ -4,92 +4,112 @@ import time
 
 from msgspec.structs import replace
 
-from policies.align import aligned, is_side_request
-from policies.history import History, empty_history
-from policies.state import Extras
-from proxy.context.call import Call
-from proxy.context.histories import Histories
-from proxy.context.profiles import Profiles
-from proxy.context.sessions import Sessions, business_of, with_session, with_state
-from proxy.context.situation import Position, Situation
-from proxy.context.windows import Windows
-from proxy.lru import Lru
-from storage.database import Database
-from storage.sessions import Document
-from storage.states import Found, find
+from ctxfold.policies.caching import Lru
+from ctxfold.policies.conversation.align import aligned, is_side_request
+from ctxfold.policies.conversation.cache import HistoryCache
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.formats.request import Request
+from ctxfold.policies.settings.policy import Policy
+from ctxfold.policies.state.extras import Extras
+from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.context.incoming import Incoming
+from ctxfold.proxy.context.inputs import PlanInputs, Position
+from ctxfold.proxy.context.profiles import Profiles
+from ctxfold.proxy.context.served import ServedHistory
+from ctxfold.proxy.context.sessions import Sessions, business_of, with_session, with_state
+from ctxfold.proxy.context.windows import Windows
+from ctxfold.storage.database import Database
+from ctxfold.storage.sessions import Document
+from ctxfold.storage.states import Found, find
 
 # A prompt this small fits any window worth asking the upstream about.
 _ALWAYS_FITS = 300
+_LONG_BYTES = 100_000
 
 
 class Lookup:
     def __init__(self, database: Database, cache: Lru, windows: Windows) -> None:
         self._database, self._windows = database, windows
-        self._histories = Histories(cache)
+        self._histories = HistoryCache[ServedHistory](cache)
         self.sessions = Sessions(database, cache)
         self.profiles = Profiles(database, cache)
 
-    async def without_storage(self, call: Call, epoch: int) -> Situation:
+    async def without_storage(self, incoming: Incoming, epoch: int) -> PlanInputs:
         """What the request alone tells."""
-        policy, tenant = call.policy, call.scope.tenant
-        history = await self._histories.of(call.request, tenant, policy.budget.encoding)
-        size = call.request.fixed_tokens(history.encoding) + history.tokens()
-        matters = size > _ALWAYS_FITS or call.scope.session or call.scope.user
+        policy, tenant = incoming.policy, incoming.scope.tenant
+        history = await self._history(incoming.request, tenant, policy.budget.encoding)
+        size = incoming.request.fixed_tokens(history.encoding) + history.tokens()
+        matters = size > _ALWAYS_FITS or incoming.scope.session or incoming.scope.user
         extras = Extras(
             now=time.time(),
-            window=await self._windows.window(call.route, call.model) if matters and call.is_managed else None,
-            calibration=self._windows.calibration(tenant, call.route, call.model),
-            scene=call.scene,
-            business=None if call.inline_state is None else business_of(call.inline_state, None),
+            window=await self._windows.window(incoming.route, incoming.model)
+            if matters and incoming.is_managed
+            else None,
+            calibration=self._windows.calibration(tenant, incoming.route, incoming.model),
+            scene=incoming.scene,
+            business=None if incoming.inline_state is None else business_of(incoming.inline_state, None),
         )
-        return Situation.of(call.scope, policy, history, extras, epoch)
+        return PlanInputs.of(incoming.scope, policy, history, extras, epoch)
 
-    async def situation(self, call: Call, epoch: int, *, fresh: bool) -> Situation:
+    async def inputs(self, incoming: Incoming, epoch: int, *, fresh: bool) -> PlanInputs:
         """`fresh` reads the database even where this process believes that it knows the state."""
-        situation = await self.without_storage(call, epoch)
-        if not situation.history.messages:
-            return situation
-        if call.scope.session or call.scope.user:
-            await self._join_session(call, situation)
-        await self._find_state(situation, fresh)
-        if situation.scope.user and call.policy.profile.enabled and call.is_managed:
-            situation.extras = await self.profiles.extras_for(situation, call.request, call.policy)
-        return situation
+        inputs = await self.without_storage(incoming, epoch)
+        if not inputs.history.messages:
+            return inputs
+        if incoming.scope.session or incoming.scope.user:
+            await self._join_session(incoming, inputs)
+        await self._find_state(inputs, incoming.policy, fresh)
+        if inputs.scope.user and incoming.policy.profile.enabled and incoming.is_managed:
+            inputs.extras = await self.profiles.extras_for(inputs, incoming.request, incoming.policy)
+        return inputs
 
-    async def _join_session(self, call: Call, situation: Situation) -> None:
-        scope, received = call.scope, situation.received
-        stored, sent_history = empty_history(scope.tenant, received.encoding), False
+    async def stored_state(self, inputs: PlanInputs, policy: Policy) -> Found:
+        return await self._database.read(find, inputs.history.nodes, inputs.state_key, inputs.leaf_key, policy.text)
+
+    async def _history(self, request: Request, tenant: str, encoding: str) -> ServedHistory:
+        raws = request.conversation
+        base, shared = self._histories.nearest(ServedHistory.empty(tenant, request.format, encoding), raws)
+        if shared == len(base) == len(raws):
+            return base
+        new = raws[shared:]
+        history = await compute(sum(map(len, new)) + 100 * len(new) > _LONG_BYTES, base.reading, shared, new)
+        return self._histories.keep(history, base, shared)
+
+    async def _join_session(self, incoming: Incoming, inputs: PlanInputs) -> None:
+        scope, received = incoming.scope, inputs.received
+        stored, sent_history = received.continued(0, ()), False
         if scope.session:
-            situation.session = await self.sessions.change(scope, lambda session: session.document)
-            stored, sent_history = await self.sessions.transcript(situation.session, received.encoding)
-        if call.bypass or is_side_request(call.request.instructions(received.encoding), received, stored):
-            situation.set_aside()
-        elif situation.session and call.is_managed:
-            situation.history = aligned(stored, received, sent_history=sent_history)
-            document = await self._with_inline_state(situation, situation.session.document)
-            situation.extras = with_session(situation.extras, document, situation.history.turn)
+            inputs.session = await self.sessions.change(scope, lambda session: session.document)
+            if (head := inputs.session.head) and head.format == received.format.name:
+                stored, sent_history = await self.sessions.transcript(inputs.session, received.encoding)
+        if incoming.bypass or is_side_request(incoming.request.instructions(received.encoding), received, stored):
+            inputs.set_aside()
+        elif inputs.session and incoming.is_managed:
+            inputs.history = aligned(stored, received, sent_history=sent_history)
+            document = await self._with_inline_state(inputs, inputs.session.document)
+            inputs.extras = with_session(inputs.extras, document, inputs.history.turn)
 
-    async def _with_inline_state(self, situation: Situation, document: Document) -> Document:
-        inline, history = situation.extras.business, situation.history
+    async def _with_inline_state(self, inputs: PlanInputs, document: Document) -> Document:
+        inline, history = inputs.extras.business, inputs.history
         if inline is None or with_state(document, inline) is document:
             return document
         # The application set it before it saw the user's new message, but after the one that opened a tool loop.
-        dated = replace(inline, turn=history.turn - (history.messages[-1].role == "user"))
-        return (await self.sessions.change(situation.scope, lambda now: with_state(now.document, dated))).document
+        dated = replace(inline, turn=history.turn - (history.messages[-1].opens_turn))
+        return (await self.sessions.change(inputs.scope, lambda now: with_state(now.document, dated))).document
 
-    async def _find_state(self, situation: Situation, fresh: bool) -> None:
-        history, nowhere = situation.history, Position(0, situation.epoch, situation.state_key, Found())
-        position = history.recall_derived(Position, len(history), nowhere)
-        if position.state_key != situation.state_key:
+    async def _find_state(self, inputs: PlanInputs, policy: Policy, fresh: bool) -> None:
+        history, nowhere = inputs.history, Position(0, inputs.epoch, inputs.state_key, Found())
+        position = history.progress.furthest(Position, len(history), nowhere)
+        if position.state_key != inputs.state_key:
             position = nowhere
-        if position.epoch == situation.epoch and not fresh and _follows_on(history, position.end):
-            situation.found, situation.summarised = position.found, position.summarised
+        if position.epoch == inputs.epoch and not fresh and _follows_on(history, position.end):
+            inputs.found, inputs.summarised = position.found, position.summarised
         else:
-            situation.found = await self._database.read(find, history.nodes, situation.state_key, situation.leaf_key)
+            inputs.found = await self.stored_state(inputs, policy)
         # An opening that another process has logged is more likely a new chat than a retry.
         opens_alike = len(history) == 1 and not position.end
-        if situation.found.label and (opens_alike or _has_diverged(history, position, situation.found)):
-            situation.found = situation.found._replace(label=None)
+        if inputs.found.label and (opens_alike or _has_diverged(history, position, inputs.found)):
+            inputs.found = inputs.found._replace(label=None)
 
 
 def _has_diverged(history: History, position: Position, found: Found) -> bool:

@@ -8,22 +8,22 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from policies.history import History, empty_history
-from policies.memory.discards import discarding
-from policies.memory.items import statement_id
-from policies.state import Business, Extras, Line
-from policies.wire.reply import message_of, read_object
-from policies.wire.values import BadRequest, dump
-from proxy.context.histories import weight_of
-from proxy.errors import ApiError
-from proxy.lru import Lru
-from proxy.offload import compute
-from storage.database import Conflict, Database
-from storage.manifest import read_manifest
-from storage.pieces import PieceReader
-from storage.records import read_reply
-from storage.sessions import Document, Fact, Head, Session, read_session, save_session
-from storage.states import Scope
+from ctxfold.policies.caching import Lru
+from ctxfold.policies.extraction.items import statement_id
+from ctxfold.policies.formats.registry import CHAT, FORMATS
+from ctxfold.policies.memory.discards import discarding
+from ctxfold.policies.state.extras import Business, Extras
+from ctxfold.policies.state.lines import Line
+from ctxfold.policies.text.json import BadRequest, dump, read_object
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.context.served import ServedHistory
+from ctxfold.storage.database import Conflict, Database
+from ctxfold.storage.manifest import read_manifest
+from ctxfold.storage.pieces import PieceReader
+from ctxfold.storage.records import read_reply
+from ctxfold.storage.sessions import Document, Fact, Head, Session, read_session, save_session
+from ctxfold.storage.states import Scope
 
 MAX_STATE_BYTES = 16 << 10
 _TRIES = 20
@@ -54,27 +54,27 @@ class Sessions:
                 continue
         raise ApiError(503, "session_busy", "Too many writers are changing this session at once.", {"retry-after": "1"})
 
-    async def transcript(self, session: Session, encoding: str) -> tuple[History, bool]:
+    async def transcript(self, session: Session, encoding: str) -> tuple[ServedHistory, bool]:
         """The stored conversation with its last reply, and whether the client had sent all of it itself."""
         head = session.head
+        empty = ServedHistory.empty(session.tenant, FORMATS[head.format] if head else CHAT, encoding)
         if head is None:
-            return empty_history(session.tenant, encoding), False
-        cached: tuple[History, bool] | None = self._cache.get(("transcript", head.id, encoding))
+            return empty, False
+        cached: tuple[ServedHistory, bool] | None = self._cache.get(("transcript", head.id, encoding))
         raws, sent_history, reply = await self._database.read(_stored, head, with_messages=cached is None)
         if cached is None:
-            empty = empty_history(session.tenant, encoding)
             cached = await compute(len(raws) > 50, empty.reading, 0, raws), sent_history
             self._keep(head.id, *cached)
         history, sent_history = cached
-        return (history.reading(len(history), [reply]) if reply else history), sent_history
+        return (history.reading(len(history), reply) if reply else history), sent_history
 
-    def moved_on(self, session: Session, request_id: str, history: History, sent_history: bool) -> None:
+    def moved_on(self, session: Session, request_id: str, history: ServedHistory, sent_history: bool) -> None:
         if session.head:
             self._cache.drop(("transcript", session.head.id, history.encoding))
         self._keep(request_id, history, sent_history)
 
-    def _keep(self, request_id: str, history: History, sent_history: bool) -> None:
-        self._cache.put(("transcript", request_id, history.encoding), (history, sent_history), weight_of(history))
+    def _keep(self, request_id: str, history: ServedHistory, sent_history: bool) -> None:
+        self._cache.put(("transcript", request_id, history.encoding), (history, sent_history), history.weight)
 
 
 def business_of(values: dict[str, Any], turn: int | None) -> Business:
@@ -115,10 +115,10 @@ def _fact_line(fact: Fact) -> Line:
     return Line("state", text, "application", state="active", score=100, reason=reason, source=source)
 
 
-def _stored(connection: sa.Connection, head: Head, *, with_messages: bool) -> tuple[list[bytes], bool, bytes | None]:
+def _stored(connection: sa.Connection, head: Head, *, with_messages: bool) -> tuple[list[bytes], bool, list[bytes]]:
     reader = PieceReader(connection)
     body = read_reply(reader, head.reply) if head.status == 200 and not head.error else None
-    reply = message_of(read_object(body)) if body else None
+    reply = FORMATS[head.format].reply_messages(read_object(body)) if body else []
     if not with_messages:
         return [], False, reply
     manifest = read_manifest(reader, head.manifest)

@@ -9,28 +9,29 @@ from typing import NamedTuple
 import structlog
 from msgspec import msgpack
 
-from policies import ENGINE_VERSION
-from policies.budget import working_memory_of
-from policies.history import History
-from policies.memory.summaries import Job, Rejected, checked_summary, next_job, summary_prompt, usable
-from policies.state import ModelSummary, State
-from policies.tokens import counter
-from policies.wire.message import MESSAGE_TOKENS
-from policies.wire.reply import read_object, usage_of
-from policies.wire.request import read_request
-from policies.wire.values import dump, printable
-from proxy.config import settings
-from proxy.context.endpoints import failure_of, sdk_client
-from proxy.context.entries import Prepared, new_request_id, outcome
-from proxy.context.situation import Situation
-from proxy.logs import where
-from proxy.metrics import Metrics
-from proxy.offload import compute
-from storage.database import Conflict, Database, StorageError
-from storage.manifest import Manifest, add_body
-from storage.pieces import NOTHING, Bundle, Chain, Piece, hash_of
-from storage.states import pieces_on, state_row, summaries_on
-from storage.writer import Entry, Writer
+from ctxfold.policies import ENGINE_VERSION
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.message import MESSAGE_TOKENS
+from ctxfold.policies.formats.registry import CHAT
+from ctxfold.policies.memory.summaries import Job, Rejected, checked_summary, next_job, summary_prompt, usable
+from ctxfold.policies.planning.budget import working_memory_of
+from ctxfold.policies.state.extras import ModelSummary
+from ctxfold.policies.state.state import State
+from ctxfold.policies.text.json import dump, read_object
+from ctxfold.policies.text.tokens import counter
+from ctxfold.proxy.common.logs import where
+from ctxfold.proxy.common.metrics import Metrics
+from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.config import settings
+from ctxfold.proxy.context.entries import Prepared, new_request_id, outcome
+from ctxfold.proxy.context.inputs import PlanInputs
+from ctxfold.proxy.network.endpoints import failure_of, sdk_client
+from ctxfold.storage.database import Conflict, Database, StorageError
+from ctxfold.storage.manifest import Manifest, add_body
+from ctxfold.storage.pieces import NOTHING, Bundle, Chain, Piece, hash_of
+from ctxfold.storage.rows import NewRow, columns
+from ctxfold.storage.states import StateRow, pieces_on, summaries_on, summary_keyer
+from ctxfold.storage.writer import Entry, Start, Writer
 
 _DUE_AT = 0.65  # of working memory
 _CONCURRENT = 4
@@ -59,7 +60,7 @@ class SummaryClient:
     async def send(self, body: bytes) -> bytes:
         """Takes bytes, so that what is logged is exactly what is sent."""
         async with asyncio.timeout(self.config.timeout_seconds):
-            reply: bytes = await self._client.post("/chat/completions", content=body, cast_to=bytes)
+            reply: bytes = await self._client.post(CHAT.path, content=body, cast_to=bytes)
         return reply
 
     async def close(self) -> None:
@@ -68,10 +69,8 @@ class SummaryClient:
 
 def answer_in(reply: bytes) -> tuple[str, bool]:
     """The text of a reply, and whether the model finished it."""
-    match read_object(reply):
-        case {"choices": [{"message": {"content": str(text)}} as choice, *_]}:
-            return printable(text).rpartition("</think>")[2], choice.get("finish_reason") == "stop"
-    return "", False
+    text, is_finished = CHAT.finished_text(read_object(reply))
+    return text.rpartition("</think>")[2], is_finished
 
 
 class Summariser:
@@ -80,13 +79,13 @@ class Summariser:
         self._tasks: set[asyncio.Task[None]] = set()
         self._slots = asyncio.Semaphore(_CONCURRENT)
 
-    async def stored(self, situation: Situation) -> tuple[ModelSummary, ...]:
-        history = situation.history
-        found = await self._database.read(summaries_on, history.nodes, situation.state_key.within(b"summary"))
+    async def stored(self, inputs: PlanInputs) -> tuple[ModelSummary, ...]:
+        history = inputs.history
+        found = await self._database.read(summaries_on, history.nodes, summary_keyer(inputs.leaf_key))
         return tuple(usable(found, len(history)))
 
     def start_if_due(self, prepared: Prepared) -> bool:
-        row, policy, planned = prepared.row, prepared.call.policy, prepared.plan
+        row, policy, planned = prepared.row, prepared.incoming.policy, prepared.plan
         if planned is None or row["kind"] != "chat" or "summarise" not in policy.strategies or policy.shadow:
             return False
         due = _DUE_AT * policy.fold.trigger * working_memory_of(planned.budget, row["tokens_fixed"])
@@ -107,38 +106,40 @@ class Summariser:
         try:
             async with self._slots:
                 if job := await self._job(prepared, state):
-                    await self._run(prepared, job, _message_reaching(due, prepared.situation.history, state))
+                    await self._run(prepared, job, _message_reaching(due, prepared.inputs.history, state))
         except Conflict:
             pass  # another process has taken it on, or an erasure has made it moot
         except Exception as error:  # nobody waits for this task, so its failure would go unseen
             log.error("summary_skipped", cause=str(error) if isinstance(error, StorageError) else where(error))
 
     async def _job(self, prepared: Prepared, state: State) -> Job | None:
-        situation = prepared.situation
-        since_fold = situation.history.nodes[state.fold.seen if state.fold else 0 :]
-        if await self._database.read(pieces_on, since_fold, situation.state_key.within(b"claim")):
+        inputs = prepared.inputs
+        since_fold = inputs.history.nodes[state.fold.seen if state.fold else 0 :]
+        if await self._database.read(pieces_on, since_fold, inputs.state_key.within(b"claim")):
             return None
-        earlier, most_tokens = await self.stored(situation), self._client.config.max_source_tokens
-        return next_job(situation.history, earlier, prepared.call.policy.summary.levels, most_tokens)
+        earlier, most_tokens = await self.stored(inputs), self._client.config.max_source_tokens
+        return next_job(inputs.history, earlier, prepared.incoming.policy.summary.levels, most_tokens)
 
     async def _run(self, prepared: Prepared, job: Job, due_at: int) -> None:
-        situation = prepared.situation
-        nodes, keyer = situation.history.nodes, situation.state_key
+        inputs = prepared.inputs
         body, entry = await compute(True, self._request, prepared, job)
+        nodes, request_id = inputs.history.nodes, entry.request["id"]
         # Replicas that race from different turns still claim the same message, and only the first insert succeeds.
-        entry.states.append(state_row(keyer.within(b"claim")(nodes[due_at]), 0, NOTHING, entry.request["id"]))
+        claim = inputs.state_key.within(b"claim")(nodes[due_at])
+        entry.states.append(StateRow(key=claim, generation=0, piece=NOTHING, request=request_id))
         await self._writer.commit(entry)
 
         started, answer = time.perf_counter(), await self._ask(body, prepared, job)
-        times_ms, usage = (None, (time.perf_counter() - started) * 1000), usage_of(read_object(answer.reply or b""))
+        times_ms, usage = (None, (time.perf_counter() - started) * 1000), CHAT.usage(read_object(answer.reply or b""))
         kept = [msgpack.encode(answer.summary)] if answer.summary else []
         ended = outcome(entry, answer.status, answer.error, answer.reply, usage, times_ms, kept)
-        key = keyer.within(b"summary")(nodes[job.end - 1])
-        ended.states += [state_row(key, 0, hash_of(Piece(b"", piece)), entry.request["id"]) for piece in kept]
+        key = summary_keyer(inputs.leaf_key)(nodes[job.end - 1])
+        ended.states += [
+            StateRow(key=key, generation=0, piece=hash_of(Piece(b"", piece)), request=request_id) for piece in kept
+        ]
         self._writer.finish_soon(lambda: ended)
-        self._metrics.observe(entry.request | ended.request)
-        names = {name: entry.request[name] for name in ("id", "session")}
-        log.info("summary", **names, status=answer.status, accepted=bool(kept))
+        self._metrics.observe(entry.request, ended.request)
+        log.info("summary", **columns(entry.request, "id", "session"), status=answer.status, accepted=bool(kept))
 
     async def _ask(self, body: bytes, prepared: Prepared, job: Job) -> _Answer:
         try:
@@ -146,19 +147,19 @@ class Summariser:
         except Exception as failure:  # the SDK's errors, and whatever else a broken server provokes
             return _Answer(*failure_of(failure))
         text, complete = answer_in(reply)
-        history, policy = prepared.situation.history, prepared.call.policy
+        history, policy = prepared.inputs.history, prepared.incoming.policy
         try:
             return _Answer(200, None, reply, await compute(True, checked_summary, text, complete, history, job, policy))
         except Rejected as rejection:
             return _Answer(200, f"rejected: {rejection}", reply)
 
-    def _request(self, prepared: Prepared, job: Job) -> tuple[bytes, Entry]:
+    def _request(self, prepared: Prepared, job: Job) -> tuple[bytes, Start]:
         """The body to send, and its record. That takes its tenant, session and user from the chat request's."""
-        situation, policy, config = prepared.situation, prepared.call.policy, self._client.config
-        history, wanted = situation.history, policy.summary.tokens
-        messages = summary_prompt(history, job, wanted, config.max_source_tokens, situation.extras.discards)
+        inputs, policy, config = prepared.inputs, prepared.incoming.policy, self._client.config
+        history, wanted = inputs.history, policy.summary.tokens
+        messages = summary_prompt(history, job, wanted, config.max_source_tokens, inputs.extras.discards)
         body, request_id, bundle = self._client.body(messages, wanted), new_request_id(), Bundle()
-        request = read_request(body)
+        request = CHAT.read_request(body)
         parts = [*request.system, *map(bytes, request.conversation)]
         sent = add_body(bundle, request.envelope, parts, hashlib.sha256(body).digest())
         reason = f"summary of turns {max(1, history.turns[job.start])}-{history.turns[job.end - 1]}"
@@ -166,7 +167,9 @@ class Summariser:
             request_id, ENGINE_VERSION, reason, Chain(), sent, None, None, sent.sha256, bundle.add(policy.text)
         )
         tokens = sum(MESSAGE_TOKENS + counter(history.encoding)(message["content"]) for message in messages)
-        own = {
+        row: NewRow = {
+            **prepared.row,
+            "format": CHAT.name,
             "id": request_id,
             "at": time.time(),
             "kind": "summary",
@@ -175,11 +178,16 @@ class Summariser:
             "attempt": 1,
             "preview": reason,
             "manifest": manifest.add_to(bundle),
-            **dict.fromkeys(("tokens_in", "tokens_sent"), tokens),
-            **dict.fromkeys(("tokens_fixed", "reused_in", "reused_sent", "plan_ms"), 0),
-            **dict.fromkeys(("budget", "window")),
+            "tokens_in": tokens,
+            "tokens_sent": tokens,
+            "tokens_fixed": 0,
+            "reused_in": 0,
+            "reused_sent": 0,
+            "plan_ms": 0,
+            "budget": None,
+            "window": None,
         }
-        return body, Entry(situation.epoch, prepared.row | own, bundle)
+        return body, Entry(inputs.epoch, row, bundle)
 
 
 def _message_reaching(due: float, history: History, state: State) -> int:

@@ -7,12 +7,13 @@ from typing import Any
 
 import aiohttp
 
-from policies.wire.reply import Overflow, read_object
-from proxy.catalogue import listed_model
-from proxy.config.settings import Config
-from proxy.lru import Lru
-from proxy.server.access import KEY_HEADERS
-from proxy.server.upstream import Route, request_options, root_of
+from ctxfold.policies.caching import Lru
+from ctxfold.policies.formats.overflow import Overflow
+from ctxfold.policies.text.json import read_object
+from ctxfold.proxy.common.catalogue import listed_model
+from ctxfold.proxy.config.settings import Config
+from ctxfold.proxy.network.access import KEY_HEADERS
+from ctxfold.proxy.network.upstream import Route, request_options, root_of
 
 _PROBE_SECONDS = 2
 _PROBE_AGAIN_SECONDS = 300

@@ -6,13 +6,14 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
-from policies.schema import SettingsError
-from proxy.audit.cost import Rates, input_cost
-from proxy.audit.logged import explain_record
-from proxy.cli.output import print_table, progress, say, shortened
-from proxy.demo.conversations import Conversation, conversations
-from proxy.demo.stage import BUDGET, Stage, open_stage
-from storage.records import Filter, Record, Row, count_requests, list_requests, read_record
+from ctxfold.policies.settings.schema import SettingsError
+from ctxfold.proxy.audit.cost import Rates, input_cost
+from ctxfold.proxy.audit.logged import explain_record
+from ctxfold.proxy.common.terminal import print_table, progress, say, shortened
+from ctxfold.proxy.demo.conversations import Conversation, conversations
+from ctxfold.proxy.demo.stage import BUDGET, Stage, open_stage
+from ctxfold.storage.records import Filter, Record, count_requests, list_requests, read_record
+from ctxfold.storage.rows import Row
 
 _FEATURED = "support-chat"
 
@@ -67,11 +68,9 @@ def _print_prompt(record: Record) -> None:
 def _print_savings(played: list[Played], rates: Rates) -> None:
     table = []
     for conversation, rows in played:
-        received, sent = (sum(row[f"tokens_{side}"] for row in rows) for side in ("in", "sent"))
-        whole, folded = (
-            sum(input_cost(row[f"tokens_{side}"], row[f"reused_{side}"], rates) for row in rows)
-            for side in ("in", "sent")
-        )
+        received, sent = sum(row["tokens_in"] for row in rows), sum(row["tokens_sent"] for row in rows)
+        whole = sum(input_cost(row["tokens_in"], row["reused_in"], rates) for row in rows)
+        folded = sum(input_cost(row["tokens_sent"], row["reused_sent"], rates) for row in rows)
         folds = sum(row["action"] == "folded" for row in rows)
         changes = f"{sent / received - 1:+.0%}", f"{folded / whole - 1:+.0%}"
         table.append((conversation.session, len(rows), folds, received, sent, *changes))

@@ -9,11 +9,11 @@ from urllib.parse import quote
 import aiohttp
 from aiohttp import web
 
-from proxy.config.settings import Client, Config, Upstream
-from proxy.demo.conversations import Conversation, Json
-from proxy.server.app import running
-from proxy.server.process import address_of, bind
-from proxy.server.services import Services
+from ctxfold.proxy.config.settings import Client, Config, Upstream
+from ctxfold.proxy.demo.conversations import Conversation, Json
+from ctxfold.proxy.hosting.app import running
+from ctxfold.proxy.hosting.process import address_of, bind
+from ctxfold.proxy.server.services import Services
 
 BUDGET = 2500
 MODEL = "scripted-demo"

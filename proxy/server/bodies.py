@@ -9,8 +9,8 @@ from typing import IO, Any
 import zstandard
 from aiohttp import hdrs, web
 
-from proxy.errors import ApiError
-from proxy.offload import compute
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.common.offload import compute
 
 
 class _Deflate:

@@ -4,10 +4,10 @@ import msgspec
 import structlog
 from aiohttp import web
 
-from proxy.errors import ApiError
-from proxy.server.bodies import read_raw
-from proxy.server.services import SERVICES
-from proxy.server.upstream import end_to_end, request_options, route_for, upstream_errors
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.network.upstream import end_to_end, request_options, route_for, upstream_errors
+from ctxfold.proxy.server.bodies import read_raw
+from ctxfold.proxy.server.services import SERVICES
 
 WARNED = web.AppKey("warned", set[str])
 

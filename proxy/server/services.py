@@ -7,20 +7,20 @@ from dataclasses import dataclass
 import aiohttp
 from aiohttp import web
 
-from proxy.config.policy_book import PolicyBook
-from proxy.config.settings import Config
-from proxy.context.embeddings import EmbeddingsClient
-from proxy.context.lookup import Lookup
-from proxy.context.planner import Planner
-from proxy.context.summariser import Summariser, SummaryClient
-from proxy.context.windows import Windows
-from proxy.lru import Lru
-from proxy.metrics import Metrics
-from proxy.server.access import Access
-from proxy.server.upstream import client_session
-from storage.database import Database, epoch
-from storage.opening import open_database
-from storage.writer import Writer
+from ctxfold.policies.caching import Lru
+from ctxfold.proxy.common.metrics import Metrics
+from ctxfold.proxy.config.policy_book import PolicyBook
+from ctxfold.proxy.config.settings import Config
+from ctxfold.proxy.context.embeddings import EmbeddingsClient
+from ctxfold.proxy.context.lookup import Lookup
+from ctxfold.proxy.context.planner import Planner
+from ctxfold.proxy.context.summariser import Summariser, SummaryClient
+from ctxfold.proxy.context.windows import Windows
+from ctxfold.proxy.network.access import Access
+from ctxfold.proxy.network.upstream import client_session
+from ctxfold.storage.database import Database, epoch
+from ctxfold.storage.opening import open_database
+from ctxfold.storage.writer import Writer
 
 
 @dataclass(frozen=True)

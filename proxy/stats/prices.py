@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from genai_prices.types import ModelPrice, TieredPrices
 
-from proxy.audit.cost import Rates
-from proxy.catalogue import listed_model
-from proxy.config.settings import Config
+from ctxfold.proxy.audit.cost import Rates
+from ctxfold.proxy.common.catalogue import listed_model
+from ctxfold.proxy.config.settings import Config
 
 Source = Literal["configured", "listed", "unknown"]
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from proxy.cli.output import print_table, say, shortened
-from proxy.stats.occupancy import HEALTHY
-from proxy.stats.report import GROUPINGS, Report
+from ctxfold.proxy.common.occupancy import HEALTHY
+from ctxfold.proxy.common.terminal import print_table, say, shortened
+from ctxfold.proxy.stats.report import GROUPINGS, Report
 
 _MOST_DAYS = 14
 _MOST_PER_SIGN = 5

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from proxy.audit.logged import Reader
-from proxy.config.settings import Config
-from proxy.stats.occupancy import HEALTHY, occupancy
-from proxy.stats.prices import PriceList
-from proxy.stats.sample import judge
-from proxy.stats.sessions import Watch
-from proxy.stats.spend import Spend, spend_of, was_billed
-from storage.database import Database
-from storage.pieces import Damaged
-from storage.records import Filter, NotFound, read_record
-from storage.stats import Call, each_call
+from ctxfold.proxy.audit.logged import Reader
+from ctxfold.proxy.common.occupancy import HEALTHY, occupancy
+from ctxfold.proxy.config.settings import Config
+from ctxfold.proxy.stats.prices import PriceList
+from ctxfold.proxy.stats.sample import judge
+from ctxfold.proxy.stats.sessions import Watch
+from ctxfold.proxy.stats.spend import Spend, spend_of, was_billed
+from ctxfold.storage.database import Database
+from ctxfold.storage.pieces import Damaged
+from ctxfold.storage.records import Filter, NotFound, read_record
+from ctxfold.storage.stats import Figures, each_call
 
 Report = dict[str, Any]
 
@@ -38,7 +38,7 @@ class Tally:
         self.last_folded: dict[tuple[str, str], str] = {}
         self.first_token_ms, self.plan_ms, self.occupancy = array("d"), array("d"), array("d")
 
-    def add(self, call: Call) -> None:
+    def add(self, call: Figures) -> None:
         session, counts = (call.tenant, call.session), self.counts
         watch = self.sessions[session]
         counts[call.kind] += 1

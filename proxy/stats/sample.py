@@ -4,15 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
-from policies.explain import explain, whole_text
-from policies.history import History
-from policies.state import Block, Fold
-from policies.text.terms import terms
-from policies.wire.reply import message_of, read_object
-from policies.wire.request import ChatRequest
-from policies.wire.values import BadRequest
-from proxy.audit.logged import Reader
-from storage.records import Record
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.explain.explanation import explain, whole_text
+from ctxfold.policies.formats.request import Request
+from ctxfold.policies.state.state import Block, Fold
+from ctxfold.policies.text.json import BadRequest, read_object
+from ctxfold.policies.text.terms import terms
+from ctxfold.proxy.audit.logged import Reader
+from ctxfold.storage.records import Record
 
 _LAYERS = {"summaries": ("summary", "goal", "done", "open", "detail"), "recalls": ("recall", "scene")}
 _TELLING_TERMS = 2  # one shared word is often chance
@@ -45,12 +44,12 @@ def _first_sent_before(block: Block, fold: Fold) -> int:
 
 def _with_reply(history: History, record: Record) -> History:
     with suppress(BadRequest):
-        if reply := message_of(read_object(record.reply or b"")):
-            return history.reading(len(history), [reply])
+        if reply := record.format.reply_messages(read_object(record.reply or b"")):
+            return history.reading(len(history), reply)
     return history
 
 
-def _replies(request: ChatRequest, history: History, fold: Fold) -> Iterator[tuple[int, set[int]]]:
+def _replies(request: Request, history: History, fold: Fold) -> Iterator[tuple[int, set[int]]]:
     """Each reply in view, with its words that no verbatim message before it holds."""
     seen = {term for message in request.instructions(history.encoding) for term in terms(message.text)}
     for at in fold.cut.positions(history):

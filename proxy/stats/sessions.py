@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from proxy.stats.spend import CacheRecord, Spend
-from storage.stats import Call
+from ctxfold.proxy.stats.spend import CacheRecord, Spend
+from ctxfold.storage.stats import Figures
 
 Sign = Literal["spike", "linear_growth", "near_window", "costs_more"]
 
@@ -30,15 +30,15 @@ class Alert(NamedTuple):
 class Watch:
     spend: Spend = field(default_factory=Spend)
     cache: CacheRecord = field(default_factory=CacheRecord)
-    last: Call | None = None
+    last: Figures | None = None
     _prompts: int = 0
     _largest: int = 0
-    _spike: tuple[float, int, Call] | None = None  # the factor, and the largest prompt before it
+    _spike: tuple[float, int, Figures] | None = None  # the factor, and the largest prompt before it
     _growing: int = 0
     _near_window: int = 0
     _nearest: tuple[float, str] = (0, "")
 
-    def see(self, call: Call) -> None:
+    def see(self, call: Figures) -> None:
         size, largest = call.tokens_sent, self._largest
         if self._prompts >= _SETTLED_AFTER and size > max(largest * _SPIKE_FACTOR, largest + _SPIKE_TOKENS):
             factor = size / max(largest, 1)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, fields
 from typing import Self
 
-from policies.fold import CACHE_MINIMUM
-from proxy.audit.cost import Rates, input_cost
-from proxy.stats.prices import PriceList
-from storage.stats import Call
+from ctxfold.policies.planning.fold import CACHE_MINIMUM
+from ctxfold.proxy.audit.cost import Rates, input_cost
+from ctxfold.proxy.stats.prices import PriceList
+from ctxfold.storage.stats import Figures
 
 _CLIENT_LEFT = 499
 
@@ -77,13 +77,13 @@ class CacheRecord:
         return min(1.0, served / offered)
 
 
-def was_billed(call: Call) -> bool:
+def was_billed(call: Figures) -> bool:
     return (
         call.prompt_tokens is not None or (call.status is not None and call.status < 400) or call.status == _CLIENT_LEFT
     )
 
 
-def spend_of(call: Call, prices: PriceList, cache: CacheRecord) -> Spend:
+def spend_of(call: Figures, prices: PriceList, cache: CacheRecord) -> Spend:
     sent = call.prompt_tokens or call.tokens_sent
     scale = sent / call.tokens_sent if call.tokens_sent else 1.0  # from ctxfold's count to the upstream's
     # Instructions and tools stay cached through a fold.
@@ -109,7 +109,7 @@ def spend_of(call: Call, prices: PriceList, cache: CacheRecord) -> Spend:
     return Spend(1, call.tokens_in, call.tokens_sent, 0, billed, unfolded, cost, unfolded * tariff.input, 0, unpriced)
 
 
-def _reported_cost(call: Call, sent: int, rates: Rates) -> float:
+def _reported_cost(call: Figures, sent: int, rates: Rates) -> float:
     read = min(call.cached_tokens or 0, sent)
     written = min(call.cache_write_tokens or 0, sent - read)
     return sent - read - written + read * rates.read + written * rates.write

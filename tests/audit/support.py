@@ -2,11 +2,13 @@ import json
 import os
 import pty
 import select
+import signal
 import sqlite3
 import subprocess
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 
-from storage.records import Filter, each_record
+from ctxfold.storage.records import Filter, each_record
 from tests.support.proxies import CTXFOLD, run_cli
 from tests.support.talk import assistant, requests_of, small_talk, system, user
 
@@ -60,7 +62,10 @@ def damage(db, text):
 def on_terminal(*arguments):
     """Yields the process, and a function that reads its output up to some text, or to the end."""
     ours, theirs = pty.openpty()
-    process = subprocess.Popen([CTXFOLD, *map(str, arguments)], stdin=theirs, stdout=theirs, stderr=theirs)
+    # A shell's background jobs ignore Ctrl-C, and pass that on.
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    terminal = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    process = subprocess.Popen([CTXFOLD, *map(str, arguments)], preexec_fn=interruptible, **terminal)
     os.close(theirs)
 
     def read(until=None):

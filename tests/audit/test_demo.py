@@ -6,12 +6,15 @@ from http.cookiejar import CookieJar
 from pathlib import Path
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
+import pytest
+
 from tests.audit.support import cli_json, on_terminal
 from tests.support.proxies import run_cli
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
+@pytest.mark.soak
 async def test_the_demo_reports_its_own_log_and_the_manual_runs_on_it(tmp_path, upstream):
     options = {"cwd": tmp_path, "env": os.environ | {"CTXFOLD_DB": str(tmp_path / "real.db")}}
     done = await run_cli("demo", "--db", "demo.db", **options)

@@ -5,11 +5,11 @@ import pytest
 import yaml
 from aiohttp import web
 
-from policies.policy import preset
-from policies.schema import SettingsError
-from proxy.audit.cases import read_cases
-from proxy.audit.cost import Bill, Rates
-from proxy.audit.evaluation import Contender, mentions
+from ctxfold.policies.settings.policy import preset
+from ctxfold.policies.settings.schema import SettingsError
+from ctxfold.proxy.audit.cases import read_cases
+from ctxfold.proxy.audit.cost import Bill, Rates
+from ctxfold.proxy.audit.evaluation import Contender, mentions
 from tests.audit.support import all_records, cli_json, long_talk, on_terminal, play
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, small_talk, tool_step, user

@@ -7,8 +7,8 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from policies.find import find
-from proxy.audit.logged import caveats, explain_record
+from ctxfold.policies.explain.find import find
+from ctxfold.proxy.audit.logged import caveats, explain_record
 from tests.audit.support import ESCAPES, all_records, cli_json, is_inert, long_talk, play, send
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, small_talk, system, tool_step, user
@@ -197,5 +197,5 @@ async def test_explain_loads_neither_the_server_nor_the_planner(start, db):
     code = "import sys; from proxy.cli import app; app(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code, "explain", "last", "--db", db], capture_output=True, text=True)
     loaded = set(done.stdout.splitlines()[-1].split())
-    assert "policies.explain" in loaded
-    assert not loaded & {"aiohttp", "openai", "alembic", "genai_prices", "policies.plan"}
+    assert "ctxfold.policies.explain.explanation" in loaded
+    assert not loaded & {"aiohttp", "openai", "alembic", "genai_prices", "ctxfold.policies.planning.plan"}

@@ -7,15 +7,15 @@ import msgspec
 import pytest
 from aiohttp import web
 
-import policies.history
-from policies.policy import preset
-from policies.state import State
-from proxy.audit.cost import Bill, Rates, input_cost
-from proxy.audit.logged import Reader, caveats, explain_record
-from proxy.audit.replay import check, what_if
-from proxy.audit.traffic import Recheck
-from proxy.cli.replaying import replay_one
-from proxy.config.settings import Config
+from ctxfold.policies.formats.registry import CHAT
+from ctxfold.policies.settings.policy import preset
+from ctxfold.proxy.audit.cost import Bill, Rates, input_cost
+from ctxfold.proxy.audit.logged import Reader, caveats, explain_record
+from ctxfold.proxy.audit.replay import check, what_if
+from ctxfold.proxy.audit.traffic import Recheck
+from ctxfold.proxy.cli.replaying import replay_one
+from ctxfold.proxy.config.settings import Config
+from ctxfold.storage.pieces import NOTHING
 from tests.audit.support import ESCAPES, all_records, cli_json, damage, is_inert, long_talk, play, send
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, requests_of, small_talk, user
@@ -43,25 +43,36 @@ async def test_mixed_traffic_replays_to_the_same_bytes_after_everything_has_chan
     sent = len(upstream.chats)
 
     report = await cli_json("replay", "--since", "1h", "--db", db)
-    assert report == {"same": sent - 1, "different": 0, "damaged": 0, "erased": 0, "unplanned": 1, "faults": []}
+    assert report == {
+        "same": sent - 1,
+        "different": 0,
+        "older": 0,
+        "damaged": 0,
+        "erased": 0,
+        "unplanned": 1,
+        "faults": [],
+    }
     assert len(upstream.chats) == sent
 
 
 async def test_other_bytes_are_a_failure_with_a_diff(start, capsys):
     record = await play(await start(budget=1000), long_talk())
     forgetful = preset("truncate").with_budget(1000).text
-    older = msgspec.structs.replace(record.manifest, engine=0)
-    changed = replace(record, policy_text=forgetful, previous=State(), manifest=older)
+    afresh = msgspec.structs.replace(record.manifest, previous=NOTHING)
+    changed = replace(record, policy_text=forgetful, manifest=afresh)
+    older = replace(changed, manifest=msgspec.structs.replace(afresh, engine=0))
     capsys.readouterr()
+
+    assert await replay_one(older, Config(), None, None, as_json=False) == 0
+    assert "Made by an older engine: engine version 0 made it" in capsys.readouterr().out
 
     assert await replay_one(changed, Config(), None, None, as_json=False) == 1
     output = capsys.readouterr().out
     assert "DIFFERENT bytes" in output
-    assert "engine version 0 made it" in output
     assert any(line.startswith("-") and "ZX-4471" in line for line in output.splitlines())
     recheck = Recheck()
     recheck.visit(changed.row, changed)
-    recheck.visit(changed.row, replace(changed, policy_text=b'{"retired_key": 1}'))
+    recheck.visit(changed.row, replace(changed, policy_text=b'{"retired_key": 1, "strategies": []}'))
     assert [fault["outcome"] for fault in recheck.faults] == ["different", "different"]
 
 
@@ -145,8 +156,8 @@ async def test_bulk_replay_reads_each_message_once(start, monkeypatch):
         for messages in turn:
             await proxy.chat(messages)
     records, read, recheck = await all_records(proxy), [], Recheck()
-    original = policies.history.read_message
-    monkeypatch.setattr(policies.history, "read_message", lambda raw, count: read.append(raw) or original(raw, count))
+    original = CHAT.read_message
+    monkeypatch.setattr(CHAT, "read_message", lambda raw, count: read.append(raw) or original(raw, count))
 
     for record in records:
         recheck.visit(record.row, record)

@@ -1,13 +1,13 @@
-"""Playing conversations through the engine alone, with state stored as the proxy stores it."""
+"""Playing conversations through the engine alone."""
 
 import json
 from typing import NamedTuple
 
-from policies.history import empty_history
-from policies.plan import Plan, body_of, plan
-from policies.policy import build_policy
-from policies.state import Extras, State
-from policies.wire.request import read_request
+from ctxfold.policies.formats.registry import CHAT
+from ctxfold.policies.planning.offline import OfflinePlanner
+from ctxfold.policies.planning.plan import Plan
+from ctxfold.policies.settings.policy import build_policy
+from ctxfold.policies.state.extras import Extras
 from tests.support.talk import requests_of
 from tests.support.upstream import Received
 
@@ -29,23 +29,16 @@ class Sent(NamedTuple):
 class Player:
     def __init__(self, tokens=None, extends="default", **keys):
         self.policy = build_policy({"extends": extends, **keys}, "test").with_budget(tokens)
-        self.history = empty_history("tenant", self.policy.budget.encoding)
-        self.states = {}
+        self.planner = OfflinePlanner()
+        self.history = None
         self.folds = 0
 
     def send(self, messages, fields=None, **extras):
-        request = read_request(json.dumps({"model": "m", **(fields or {}), "messages": messages}).encode())
-        raws = request.conversation
-        shared = self.history.shared_with(raws)
-        history = self.history = self.history.reading(shared, raws[shared:])
-        previous = next((self.states[node] for node in reversed(history.nodes) if node in self.states), State())
-        planned = plan(request, history, previous, self.policy, Extras(**extras))
-        if planned.state != previous:
-            self.states[history.nodes[-1]] = planned.state
-        if planned.shared and len(history) > 1:
-            self.states[history.nodes[-2]] = planned.shared
-        self.folds += planned.action == "folded"
-        return Sent(planned, body_of(request, history, planned))
+        request = CHAT.read_request(json.dumps({"model": "m", **(fields or {}), "messages": messages}).encode())
+        planned = self.planner.plan(self.planner.arguments(request, self.policy), Extras(**extras))
+        self.history = planned.arguments.history
+        self.folds += planned.plan.action == "folded"
+        return Sent(planned.plan, planned.body)
 
     def play(self, messages, **extras):
         """Every turn in order. Gives what was sent last."""

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from policies.fold import MessageTooLong
-from policies.state import ModelSummary
+from ctxfold.policies.planning.fold import MessageTooLong
+from ctxfold.policies.state.extras import ModelSummary
 from tests.engine.player import Player
 from tests.support.talk import assistant, requests_of, small_talk, system, tool_step, user
 

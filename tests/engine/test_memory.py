@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from policies.memory.ledger import ledger_of
-from policies.memory.lifecycle import TRANSITIONS, Assessor
-from policies.text.lexicon import lexicon
+from ctxfold.policies.extraction.ledger import ledger_of
+from ctxfold.policies.extraction.lifecycle import TRANSITIONS, Scorer
+from ctxfold.policies.text.lexicon import lexicon
 from tests.engine.player import Player
 from tests.engine.test_stories import story
 from tests.support.talk import assistant, requests_of, small_talk, system, tool_step, user
@@ -19,7 +19,7 @@ def events(player, text):
     history = player.history
     ledger = ledger_of(history, len(history), player.policy)
     item = next(item for item in ledger.items if text in item.said.text)
-    return [(step.event, step.state) for step in Assessor(ledger, player.policy, history.turn, set()).steps(item)]
+    return [(step.event, step.state) for step in Scorer(ledger, player.policy, history.turn, set()).steps(item)]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from policies.policy import PRESETS, build_policy, preset
+from ctxfold.policies.settings.policy import PRESETS, build_policy, preset
 from tests.engine.player import Player
 from tests.engine.test_stories import story
 

@@ -1,5 +1,6 @@
 """Seeded random histories: valid in gives valid out, the budget holds, and prompts only append between folds."""
 
+import copy
 import itertools
 import json
 import random
@@ -9,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from policies.tokens import counter
+from ctxfold.policies.planning.offline import OfflinePlanner
+from ctxfold.policies.text.tokens import counter
 from tests.engine.player import Player
 from tests.support.talk import assistant, requests_of, system, user
 from tests.support.upstream import text_of
@@ -103,13 +105,13 @@ def test_prompts_are_valid_within_budget_and_append_between_folds(seed):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_cached_analysis_never_changes_a_plan(seed):
-    states = {}
+    states = OfflinePlanner().states
     for step, (player, _, asked, sent, _) in enumerate(play(seed)):
         if step % 4 == 0:
             fresh = Player()
-            fresh.policy, fresh.states = player.policy, states
+            fresh.policy, fresh.planner.states = player.policy, states
             assert fresh.send(asked).body == sent.body
-        states = dict(player.states)
+        states = copy.deepcopy(player.planner.states)
 
 
 def test_other_processes_plan_the_same_bytes():

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-from storage.opening import open_database
-from storage.records import Filter, each_record
+from ctxfold.storage.opening import open_database
+from ctxfold.storage.records import Filter, each_record
 from tests.support.proxies import run_cli
 from tests.support.talk import requests_of, small_talk, user
 from tests.transport.support import CHAT

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
-from storage.opening import open_database
-from storage.tables import REVISION
+from ctxfold.storage.opening import open_database
+from ctxfold.storage.tables import REVISION
 from tests.faults.support import ask, assert_all_on_record, bodies_at, load, records_in
 from tests.faults.test_network import refuses_connections
 from tests.support.proxies import in_process, run_cli

@@ -28,6 +28,7 @@ def full_disk(proxy):
 
 
 @pytest.mark.both_databases
+@pytest.mark.soak
 async def test_after_kill_9_under_load_every_prompt_that_was_sent_is_on_record(launch, upstream, db):
     rng = random.Random(9)
     for workers in (1, 2, 1, 1):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from storage import writer as writer_module
+from ctxfold.storage import writer as writer_module
 from tests.support.talk import user
 from tests.transport.support import logged
 

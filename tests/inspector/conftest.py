@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright
 
-from storage.opening import open_database
+from ctxfold.storage.opening import open_database
 from tests.support.postgres import require
 
 _QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"

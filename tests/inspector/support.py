@@ -2,7 +2,7 @@
 
 import itertools
 
-from storage.tables import requests
+from ctxfold.storage.tables import requests
 from tests.support.proxies import ADMIN_TOKEN
 from tests.support.talk import assistant, requests_of, small_talk, system, user
 

@@ -7,8 +7,8 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from storage import search
-from storage.search import Search, find_requests, find_sessions, requests_around
+from ctxfold.storage import search
+from ctxfold.storage.search import Search, find_requests, find_sessions, requests_around
 from tests.inspector.support import NOON, admin, insert, row
 from tests.support.proxies import ADMIN_TOKEN
 from tests.support.talk import user

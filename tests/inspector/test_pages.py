@@ -8,8 +8,8 @@ import pytest
 from aiohttp import web
 
 from benchmarks.large_log import generate
-from policies.explain import Part
-from proxy.admin.panes import excerpt
+from ctxfold.policies.explain.explanation import Part
+from ctxfold.proxy.admin.panes import excerpt
 from tests.inspector.support import AS_ADMIN, admin, insert, play, row, support_talk
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, small_talk, system, user

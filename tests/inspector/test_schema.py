@@ -3,8 +3,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import inspect
 
-from storage import migrate
-from storage.tables import REVISION, metadata
+from ctxfold.storage import migrate
+from ctxfold.storage.tables import REVISION, metadata
 
 
 @pytest.mark.both_databases

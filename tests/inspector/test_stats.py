@@ -5,10 +5,10 @@ import random
 import pytest
 from aiohttp import web
 
-from policies.schema import convert
-from proxy.config.settings import Config
-from proxy.stats.report import build_report
-from storage.records import Filter
+from ctxfold.policies.settings.schema import convert
+from ctxfold.proxy.config.settings import Config
+from ctxfold.proxy.stats.report import build_report
+from ctxfold.storage.records import Filter
 from tests.inspector.support import NOON, insert, play, row, support_talk
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, small_talk, user

@@ -1,8 +1,8 @@
 import pytest
 
-from proxy.audit.logged import Reader
-from proxy.audit.replay import check
-from storage.records import Record
+from ctxfold.proxy.audit.logged import Reader
+from ctxfold.proxy.audit.replay import check
+from ctxfold.storage.records import Record
 from tests.service.support import records
 
 

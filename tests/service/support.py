@@ -6,8 +6,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from storage.records import Filter, each_record
-from storage.tables import metadata
+from ctxfold.storage.records import Filter, each_record
+from ctxfold.storage.tables import metadata
 from tests.support.talk import requests_of
 
 SESSION = "/ctxfold/v1/sessions/s"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from proxy.config.settings import load_config
+from ctxfold.proxy.config.settings import load_config
 from tests.service.support import records
 from tests.support.proxies import KEY, run_cli
 from tests.support.talk import user

@@ -5,9 +5,9 @@ import pytest
 import sqlalchemy as sa
 from aiohttp import web
 
-from storage import erasure, sweep
-from storage.pieces import Damaged
-from storage.tables import pieces, requests
+from ctxfold.storage import erasure, sweep
+from ctxfold.storage.pieces import Damaged
+from ctxfold.storage.tables import pieces, requests
 from tests.service.support import SESSION, call, eventually, is_stored, play, records, said
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, small_talk, system, user

@@ -5,7 +5,7 @@ import asyncio
 import openai
 import pytest
 
-from policies.history import History
+from ctxfold.policies.caching import PrefixCache
 from tests.service.support import call, folds, play, rewrites
 from tests.support.talk import assistant, requests_of, small_talk, system, user
 
@@ -114,13 +114,13 @@ async def test_a_new_key_folds_the_same_history_afresh(serve, upstream):
 
 
 async def test_sessions_that_open_alike_leave_nothing_behind_in_each_others_cache(serve, monkeypatch):
-    proxy, sizes, keep = await serve(), [], History.keep_derived
+    proxy, sizes, keep = await serve(), [], PrefixCache.put
 
-    def measured(history, *arguments, **options):
-        keep(history, *arguments, **options)
-        sizes.append(len(history.memo))
+    def measured(cache, *arguments, **options):
+        keep(cache, *arguments, **options)
+        sizes.append(len(cache._values))
 
-    monkeypatch.setattr(History, "keep_derived", measured)
+    monkeypatch.setattr(PrefixCache, "put", measured)
     for number in range(30):
         await play(proxy, [*TALK[:2], user(f"Message {number}")], session=f"s{number}")
     assert max(sizes) < 10

@@ -3,9 +3,9 @@ import time
 import pytest
 import sqlalchemy as sa
 
-from policies.memory.quoting import day
-from storage.erasure import Target, drop_derived
-from storage.tables import memories
+from ctxfold.policies.memory.quoting import day
+from ctxfold.storage.erasure import Target, drop_derived
+from ctxfold.storage.tables import memories
 from tests.service.support import call, fact_path, play, rewrites
 from tests.support.talk import assistant, small_talk, user
 

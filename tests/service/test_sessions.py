@@ -5,8 +5,9 @@ import openai
 import pytest
 from aiohttp import web
 
-from policies.align import aligned
-from policies.history import empty_history
+from ctxfold.policies.conversation.align import aligned
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.formats.registry import CHAT
 from tests.service.support import SESSION, call, play, records, rewrites, said
 from tests.support.talk import assistant, requests_of, small_talk, system, tool_step, user
 from tests.support.upstream import event, open_stream
@@ -98,7 +99,9 @@ async def test_editing_the_opening_starts_afresh(serve, upstream):
 @pytest.mark.parametrize("window", [3, 4, 7, 1000])
 def test_random_edits_regenerations_and_tool_loops_align_to_the_clients_conversation(window):
     def history_of(messages):
-        return empty_history("tenant", "cl100k_base_offline").reading(0, [json.dumps(m).encode() for m in messages])
+        return History.empty("tenant", CHAT, "cl100k_base_offline").reading(
+            0, [json.dumps(m).encode() for m in messages]
+        )
 
     for seed in range(30):
         rng, talk = random.Random(seed), [user("Hello"), assistant("Hi")]

@@ -4,12 +4,21 @@ import json
 
 import pytest
 
-from policies.history import empty_history
-from policies.memory.ledger import ledger_of
-from policies.memory.summaries import Job, Rejected, checked_summary, next_job, stale_value, summary_prompt, usable
-from policies.policy import preset
-from policies.state import Discard, ModelSummary
-from policies.tokens import counter
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.extraction.ledger import ledger_of
+from ctxfold.policies.formats.registry import CHAT
+from ctxfold.policies.memory.summaries import (
+    Job,
+    Rejected,
+    checked_summary,
+    next_job,
+    stale_value,
+    summary_prompt,
+    usable,
+)
+from ctxfold.policies.settings.policy import preset
+from ctxfold.policies.state.extras import Discard, ModelSummary
+from ctxfold.policies.text.tokens import counter
 from tests.support.talk import assistant, small_talk, user
 
 POLICY = preset("default")
@@ -22,7 +31,7 @@ README = ["Here is the README:\n\nNever use tabs. Port 8080 is taken."]
 
 def history_of(statements, exchanges=3):
     talk = [*(message for text in statements for message in (user(text), assistant())), *small_talk(exchanges)]
-    return empty_history("tenant", POLICY.budget.encoding).reading(0, [json.dumps(m).encode() for m in talk])
+    return History.empty("tenant", CHAT, POLICY.budget.encoding).reading(0, [json.dumps(m).encode() for m in talk])
 
 
 def check(statements, answer, complete=True):

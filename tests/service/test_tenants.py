@@ -125,6 +125,7 @@ class Crowd:
 
 
 @pytest.mark.both_databases
+@pytest.mark.soak
 async def test_no_marker_leaves_its_scope(start, upstream, db):
     async def shows_the_prompt(request):
         return web.json_response(completion(prompt=await request.text()))

@@ -43,15 +43,21 @@ class Postgres:
         self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "ctxfold", name)
         return f"postgresql://ctxfold@127.0.0.1:{self.port}/{name}"
 
+    def restored(self, dump):
+        url = self.new_database()
+        self._run("psql", "--quiet", "--set", "ON_ERROR_STOP=1", url, input=dump)
+        return url
+
     def remove(self):
         self.stop()
         shutil.rmtree(self._folder)
 
-    def _run(self, program, *arguments):
+    def _run(self, program, *arguments, input=None):
         subprocess.run(
             [self._programs / program, *arguments],
             cwd=self._folder,
             user=self._user,
             check=True,
+            input=input,
             stdout=subprocess.DEVNULL,
         )

@@ -11,11 +11,11 @@ from pathlib import Path
 import aiohttp
 import openai
 
-from policies.schema import convert, merged
-from proxy.config.settings import Config
-from proxy.server.app import running
-from proxy.server.process import address_of, bind
-from storage.records import read_record
+from ctxfold.policies.settings.schema import convert, merged
+from ctxfold.proxy.config.settings import Config
+from ctxfold.proxy.hosting.app import running
+from ctxfold.proxy.hosting.process import address_of, bind
+from ctxfold.storage.records import read_record
 
 CTXFOLD = str(Path(sys.executable).with_name("ctxfold"))
 KEY = "sk-test-0123456789"

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 
 from yarl import URL
 
-from storage.records import Filter, list_requests
+from ctxfold.storage.records import Filter, list_requests
 from tests.support.talk import small_talk, user
 from tests.support.upstream import event, open_stream
 

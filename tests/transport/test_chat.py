@@ -14,7 +14,7 @@ import zstandard
 from aiohttp import web
 from yarl import URL
 
-from policies.wire import request as wire_request
+from ctxfold.policies.formats.envelope import MAX_MESSAGES
 from tests.support.proxies import KEY
 from tests.support.talk import assistant, system, tool_step, user
 from tests.support.upstream import completion, serving_upstream
@@ -223,7 +223,7 @@ async def test_bad_requests_get_an_error_that_names_the_cause(start, upstream):
         b"[]": "list of 'messages'",
         b'{"messages": "hi"}': "list of 'messages'",
         b'{"messages": []}': "between 1 and 200000",
-        b'{"messages": [%s0]}' % (b"0," * wire_request.MAX_MESSAGES): "between 1 and 200000",
+        b'{"messages": [%s0]}' % (b"0," * MAX_MESSAGES): "between 1 and 200000",
         b'{"messages": [{"content": "hi"}]}': "with a 'role'",
         b'{"messages": [{"role": "user", "content": %s}]}' % nested: "128 levels",
         b'{"messages": [{"role": "user"}], "x": %s}' % nested: "128 levels",

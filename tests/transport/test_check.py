@@ -6,9 +6,9 @@ import pytest
 import yaml
 from aiohttp import web
 
-from policies.schema import convert, merged
-from proxy.check import check_all
-from proxy.config.settings import Config
+from ctxfold.policies.settings.schema import convert, merged
+from ctxfold.proxy.config.settings import Config
+from ctxfold.proxy.hosting.check import check_all
 from tests.support.proxies import run_cli
 from tests.transport.support import raw_upstream, refusing_port
 

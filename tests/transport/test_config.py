@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from msgspec import inspect, structs
 
-from policies.schema import SettingsError
-from proxy.config.files import read_settings
-from proxy.config.policy_book import load_policy
-from proxy.config.settings import Config, load_config
+from ctxfold.files import read_settings
+from ctxfold.policies.settings.schema import SettingsError
+from ctxfold.proxy.config.policy_book import load_policy
+from ctxfold.proxy.config.settings import Config, load_config
 from tests.support.proxies import run_cli
 from tests.support.talk import user
 from tests.transport.support import CHAT, chat_body, error_of, long_talk

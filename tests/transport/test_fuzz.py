@@ -7,12 +7,14 @@ from itertools import pairwise
 
 import pytest
 
-from policies.tokens import counter
-from policies.wire.message import Rewrite, read_message
-from policies.wire.reply import StreamAssembler, message_of, overflow_in, usage_at_end, usage_of
-from policies.wire.request import read_request
-from policies.wire.sse import EventReader
-from policies.wire.values import BadRequest, dump, parse
+from ctxfold.policies.conversation.message import Rewrite
+from ctxfold.policies.formats.chat.message import read_message
+from ctxfold.policies.formats.chat.reply import StreamAssembler, usage_at_end, usage_of
+from ctxfold.policies.formats.overflow import overflow_in
+from ctxfold.policies.formats.registry import FORMATS
+from ctxfold.policies.formats.sse import EventReader
+from ctxfold.policies.text.json import BadRequest, dump, parse
+from ctxfold.policies.text.tokens import counter
 from tests.support.talk import assistant, tool_step, user
 from tests.support.upstream import event
 from tests.transport.support import CHAT, END, logged, long_talk, streaming
@@ -111,7 +113,7 @@ def test_a_request_is_refused_or_splits_into_parts_that_rebuild_it():
         is_damaged = rng.random() < 0.5
         body = damaged(rng, any_body(rng)) if is_damaged else any_body(rng)
         try:
-            request = read_request(body)
+            request = FORMATS["chat"].read_request(body)
             request.fixed_tokens(ENCODING)
             messages = [read_message(bytes(raw), counter(ENCODING)) for raw in request.conversation]
         except BadRequest:
@@ -122,8 +124,20 @@ def test_a_request_is_refused_or_splits_into_parts_that_rebuild_it():
         assert request.envelope.around(raws) == body
         assert json.loads(request.outgoing_envelope().around(raws)) == json.loads(body)
         for message in messages:
-            assert "MEMORY" in dump(parse(message.rewritten(Rewrite("MEMORY", True, 5)))["content"]).decode()
-            "".join([message.role, message.text, message.answers, *map("".join, message.calls)]).encode()
+            assert (
+                "MEMORY"
+                in dump(
+                    parse(FORMATS["chat"].rewrite_message(message.raw, Rewrite("MEMORY", True, 5)))["content"]
+                ).decode()
+            )
+            "".join(
+                [
+                    message.role,
+                    message.text,
+                    *(result.call_id for result in message.results),
+                    *map("".join, message.calls),
+                ]
+            ).encode()
     assert ROUNDS / 2 < accepted < ROUNDS
 
 
@@ -162,7 +176,7 @@ def test_any_stream_assembles_the_same_however_it_is_cut():
         stream = damaged(rng, "".join(f"data: {chunk}\n\n" for chunk in chunks).encode())
         _, completion = whole = assembled([stream])
         assert assembled(in_pieces(rng, stream)) == whole
-        assert parse(message_of(completion) or b'{"role":"assistant"}')["role"] == "assistant"
+        assert all(parse(raw)["role"] == "assistant" for raw in FORMATS["chat"].reply_messages(completion))
         assert all(count is None or 0 <= count < 2**31 for count in (*usage_of(completion), *usage_at_end(stream)))
 
 
@@ -181,7 +195,9 @@ async def test_half_an_emoji_in_a_folded_calls_arguments_does_no_harm(start, ups
 def test_nesting_near_the_interpreters_own_limit_is_refused_like_any_other():
     for depth in range(800, 1100):
         with pytest.raises(BadRequest, match="128 levels"):
-            request = read_request(b'{"messages":[{"role":"user","x":%s}]}' % (b"[" * depth + b"]" * depth))
+            request = FORMATS["chat"].read_request(
+                b'{"messages":[{"role":"user","x":%s}]}' % (b"[" * depth + b"]" * depth)
+            )
             read_message(bytes(request.conversation[0]), len)
 
 
@@ -203,7 +219,7 @@ def test_repetitive_input_takes_no_quadratic_time():
     for unit in ("<think>", "<", "</think>", "[turn 1", "[turn 1 ", "\n[turn 1 user"):
         assert read_message(dump({"role": "assistant", "content": unit * 500_000}), len).tokens > 500_000
     uneven = b'{"messages":[%s{}]}' % (b'{"role":"user"},{"role":"user"} ,' * 90_000)
-    assert len(read_request(uneven).conversation) == 180_001
+    assert len(FORMATS["chat"].read_request(uneven).conversation) == 180_001
     assert events_of([b"data: ", *[b"x" * 50] * 400_000]) == [b"x" * 20_000_000]
     calls = event({"tool_calls": [{"id": "a"}] * 200_000})
     assert len(assembled([calls])[1]["choices"][0]["message"]["tool_calls"]) == 200_000

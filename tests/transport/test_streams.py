@@ -11,7 +11,7 @@ import openai
 import pytest
 from aiohttp import web
 
-from proxy.server.exchange import Exchange
+from ctxfold.proxy.server.exchange import Exchange
 from tests.support.upstream import event, open_stream
 from tests.transport.support import (
     CHAT,
@@ -189,6 +189,7 @@ async def test_a_slow_reader_holds_the_upstream_back(start, upstream, path):
     assert size == total * len(chunk) + len(END)
 
 
+@pytest.mark.soak
 async def test_thousands_of_streamed_calls_leave_nothing_behind(start, upstream):
     proxy = await start(cache_mb=0.1)
 

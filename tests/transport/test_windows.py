@@ -6,8 +6,8 @@ import openai
 import pytest
 from aiohttp import web
 
-from policies.tokens import counter
-from proxy.context import windows
+from ctxfold.policies.text.tokens import counter
+from ctxfold.proxy.context import windows
 from tests.support.talk import requests_of, small_talk, user
 from tests.support.upstream import completion
 from tests.transport.support import CHAT, eventually, logged, long_talk, streamed_text

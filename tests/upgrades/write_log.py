@@ -106,7 +106,10 @@ def main(python, name):
     try:
         with tempfile.TemporaryDirectory() as scratch:
             path, url = Path(scratch, "log.db"), postgres.new_database()
-            sent = {kind: asyncio.run(write(python, db, path.parent)) for kind, db in [("sqlite", path), ("postgresql", url)]}
+            sent = {
+                kind: asyncio.run(write(python, db, path.parent))
+                for kind, db in [("sqlite", path), ("postgresql", url)]
+            }
             with closing(sqlite3.connect(path)) as connection:
                 connection.execute("VACUUM")
             (FOLDER / f"{name}.sqlite.xz").write_bytes(lzma.compress(path.read_bytes()))

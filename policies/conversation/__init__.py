@@ -1,0 +1,1 @@
+"""Messages, turns, steps and cuts, whatever format they came in."""

@@ -1,0 +1,92 @@
+"""A conversation as a path in the hash tree."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress, count
+from operator import ne
+from typing import Self, TypeVar
+
+from blake3 import blake3
+from msgspec import Raw
+
+from ctxfold.policies.caching import PrefixCache
+from ctxfold.policies.conversation.message import Message, MessageFormat, Rewrite
+from ctxfold.policies.text.tokens import counter
+
+
+@dataclass(eq=False)
+class History:
+    """The messages after the leading instructions. Only `memo` ever changes, and it never affects a result."""
+
+    root: bytes
+    format: MessageFormat
+    encoding: str
+    messages: list[Message] = field(default_factory=list)
+    nodes: list[bytes] = field(default_factory=list)  # each message's hash together with its parent's
+    turns: list[int] = field(default_factory=list)  # of each message; the first turn is 1
+    totals: list[int] = field(default_factory=lambda: [0])  # tokens before each message, and after the last
+    memo: PrefixCache = field(default_factory=PrefixCache)
+    size: int = 0  # the bytes of the messages as they were sent
+
+    @classmethod
+    def empty(cls, tenant: str, format: MessageFormat, encoding: str) -> Self:
+        return cls(blake3(tenant.encode()).digest(16), format, encoding)
+
+    def __len__(self) -> int:
+        return len(self.messages)
+
+    @property
+    def turn(self) -> int:
+        return self.turns[-1] if self.turns else 0
+
+    @property
+    def weight(self) -> int:
+        """Roughly the bytes that it holds once it is indexed."""
+        return 8000 + 1500 * len(self) + 14 * self.tokens() + 2 * self.size
+
+    def tokens(self, start: int = 0, end: int | None = None) -> int:
+        return self.totals[len(self) if end is None else end] - self.totals[start]
+
+    def opening_of(self, turn: int) -> int:
+        """The position of the user message that opens `turn`."""
+        return bisect_left(self.turns, turn)
+
+    def shared_with(self, raws: Sequence[bytes | Raw]) -> int:
+        """How many of its first messages are, to the byte, the first of `raws`."""
+        differs = map(ne, [message.raw for message in self.messages], map(bytes, raws))
+        return next(compress(count(), differs), min(len(self), len(raws)))
+
+    def continued(self, shared: int, messages: Iterable[Message]) -> Self:
+        """The first `shared` messages of this history, then `messages`."""
+        kept, nodes, turns = self.messages[:shared], self.nodes[:shared], self.turns[:shared]
+        totals = self.totals[: shared + 1]
+        size = self.size - sum(len(message.raw) for message in self.messages[shared:])
+        for message in messages:
+            size += len(message.raw)
+            kept.append(message)
+            nodes.append(blake3((nodes[-1] if nodes else self.root) + message.digest).digest(16))
+            turns.append((turns[-1] if turns else 0) + message.opens_turn)
+            totals.append(totals[-1] + message.tokens)
+        memo = self.memo.up_to(shared)
+        return replace(self, messages=kept, nodes=nodes, turns=turns, totals=totals, memo=memo, size=size)
+
+    def reading(self, shared: int, raws: Sequence[bytes | Raw]) -> Self:
+        """Like `continued`, from messages as they were sent."""
+        return self.continued(shared, (self.read(bytes(raw)) for raw in raws))
+
+    def read(self, raw: bytes) -> Message:
+        return self.format.read_message(raw, counter(self.encoding))
+
+    def rewritten(self, at: int, rewrite: Rewrite) -> bytes:
+        message = self.messages[at]
+        cached: tuple[Rewrite, bytes] | None = message.memo.get(Rewrite)
+        if cached is None or cached[0] != rewrite:
+            cached = message.memo[Rewrite] = rewrite, self.format.rewrite_message(message.raw, rewrite)
+        return cached[1]
+
+    def clipped(self, at: int, chars: int) -> Message:
+        return self.read(self.rewritten(at, Rewrite(clip_chars=chars)))
+
+
+H = TypeVar("H", bound=History)

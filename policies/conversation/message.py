@@ -1,0 +1,92 @@
+"""A message as the engine sees it, whatever format it came in."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from ctxfold.policies.text.tokens import Counter
+
+INSTRUCTION_ROLES = ("system", "developer")
+MESSAGE_TOKENS = 4
+
+# Reasoning, and ctxfold's own blocks when a model echoes them, are never remembered.
+_NOT_SPEECH = re.compile(r"<(think|thinking|ctxfold-memory|ctxfold-note)>.*?(?:</\1>|\Z)", re.DOTALL)
+_ECHOED_LINE = re.compile(r"^\[turn \d+ (?:user|assistant|tool)\b.*$", re.MULTILINE)
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: str
+
+
+class ToolResult(NamedTuple):
+    """A span of its message's text."""
+
+    call_id: str
+    start: int
+    end: int
+
+
+class Rewrite(NamedTuple):
+    """All that a plan can do to a message that it keeps."""
+
+    prefix: str = ""
+    strip_thinking: bool = False
+    clip_chars: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Message:
+    raw: bytes
+    role: str
+    text: str
+    calls: tuple[ToolCall, ...]
+    results: tuple[ToolResult, ...]
+    opens_turn: bool  # the user wrote it, and a prompt could start with it
+    digest: bytes  # of the canonical form
+    tokens: int
+    signed: bool  # holds reasoning that is bound to the prompt before it
+    memo: dict[object, Any] = field(default_factory=dict)  # results that depend on this message alone
+
+    @property
+    def is_result(self) -> bool:
+        return bool(self.results)
+
+    @property
+    def speaker(self) -> str:
+        """Its label in a quotation. A client can put anything in `role`, so only known ones are repeated."""
+        return self.role if self.role in ("user", "assistant", *INSTRUCTION_ROLES) else "tool"
+
+    @property
+    def text_and_arguments(self) -> str:
+        return self.text + "".join(call.arguments for call in self.calls)
+
+
+class MessageFormat(Protocol):
+    """What the engine needs of a wire format."""
+
+    @property
+    def name(self) -> str: ...
+
+    def read_message(self, raw: bytes, count: Counter) -> Message:
+        """Raises `BadRequest`."""
+
+    def rewrite_message(self, raw: bytes, rewrite: Rewrite) -> bytes: ...
+
+    def text_message(self, role: str, text: str) -> bytes: ...
+
+
+def speech_of(text: str) -> str:
+    """What a reply says aloud."""
+    if "<" in text:
+        # Some templates open the reasoning themselves, so that only its end is in the reply.
+        text = _NOT_SPEECH.sub("", text).rpartition("</think>")[2]
+    return _ECHOED_LINE.sub("", text) if "[turn " in text else text
+
+
+def clipped(text: str, chars: int) -> str:
+    if not chars or len(text) <= chars:
+        return text
+    marker = f"\n[ctxfold: {len(text) - chars} characters cut here to fit the model's window]\n"
+    return text[: chars // 2] + marker + text[len(text) - (chars - chars // 2) :]

@@ -1,0 +1,45 @@
+"""Steps: each tool call with its result."""
+
+from typing import Any, NamedTuple
+
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.message import Message, ToolCall
+from ctxfold.policies.text.json import read_object
+
+_MOST_STEPS = 300
+
+
+class Step(NamedTuple):
+    message: int
+    position: int  # among that message's calls
+    call: ToolCall
+    result: str | None
+    result_message: int  # -1 without a result
+    arguments: dict[str, Any]
+
+
+def steps(history: History) -> list[Step]:
+    """The latest calls. Ids repeat across turns and within a message, so a result pairs with the calls just before."""
+    found: list[Step] = []
+    waiting: dict[str, list[tuple[str, int]]] = {}  # results by call id, the earliest last
+    for at in reversed(range(len(history))):
+        message = history.messages[at]
+        if len(found) >= _MOST_STEPS:
+            break
+        if message.is_result and at + 1 < len(history) and not history.messages[at + 1].is_result:
+            waiting = {}
+        for result in reversed(message.results):
+            waiting.setdefault(result.call_id, []).append((message.text[result.start : result.end], at))
+        own = []
+        for position, (call, arguments) in enumerate(zip(message.calls, _arguments(message), strict=True)):
+            text, source = results.pop() if (results := waiting.get(call.id)) else (None, -1)
+            own.append(Step(at, position, call, text, source, arguments))
+        found += reversed(own)
+    return found[:_MOST_STEPS][::-1]
+
+
+def _arguments(message: Message) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] | None = message.memo.get(Step)
+    if found is None:
+        found = message.memo[Step] = [read_object(call.arguments.encode()) for call in message.calls]
+    return found

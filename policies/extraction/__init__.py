@@ -1,0 +1,1 @@
+"""What a conversation states: statements, values, the links between them, and scenes."""

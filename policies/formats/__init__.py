@@ -1,0 +1,1 @@
+"""The wire formats. Each reads requests into a conversation and writes plans back; nothing else knows them."""

@@ -1,0 +1,177 @@
+"""Replies: a stream assembled into one completion, and what a completion says."""
+
+import re
+from typing import Any, Literal
+
+import msgspec
+
+from ctxfold.policies.formats.request import Usage
+from ctxfold.policies.formats.sse import EventReader
+from ctxfold.policies.text.json import count_in, dump, printable, read_object
+
+_DONE = b"[DONE]"
+_STREAM_END = re.compile(rb"(?:^|[\r\n])data: ?\[DONE\]\s*$")
+
+_FRAGMENTED = frozenset({"content", "refusal", "reasoning", "reasoning_content", "arguments", "input", "transcript"})
+
+
+class _Fragments(list[str]):
+    """Pieces of one string, joined once at the end."""
+
+
+class _TextDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    content: str
+    role: Literal["assistant"] | None = None
+
+
+class _TextChoice(msgspec.Struct, gc=False):
+    delta: _TextDelta
+    index: int = 0
+    finish_reason: None = None
+
+
+class _TextEvent(msgspec.Struct, gc=False):
+    choices: tuple[_TextChoice]
+    usage: None = None
+    error: None = None
+
+
+_read_text_event = msgspec.json.Decoder(_TextEvent).decode
+
+
+class StreamAssembler:
+    """Builds the completion that a stream would have been without streaming."""
+
+    def __init__(self) -> None:
+        self._reader = EventReader()
+        self._top: dict[str, Any] = {}
+        self._choices: dict[int, dict[str, Any]] = {}
+        self._calls: dict[int, dict[int, dict[str, Any]]] = {}
+        self._done = False
+
+    def feed(self, chunk: bytes) -> None:
+        self._take(self._reader.feed(chunk))
+
+    def close(self) -> bool:
+        """Whether the upstream said that it had finished, or why it could not."""
+        self._take(self._reader.close())
+        finished = bool(self._choices) and all(choice.get("finish_reason") for choice in self._choices.values())
+        return self._done or finished or "error" in self._top
+
+    def completion(self) -> dict[str, Any]:
+        choices = []
+        for index, choice in sorted(self._choices.items()):
+            message = {"role": "assistant", "content": None, **_joined(choice["message"])}
+            if calls := self._calls.get(index):
+                message["tool_calls"] = [_joined(call) for _, call in sorted(calls.items())]
+            choices.append({**choice, "message": message})
+        return {**self._top, "object": "chat.completion", "choices": choices}
+
+    def _take(self, events: list[bytes]) -> None:
+        for data in events:
+            if self._top and self._took_text(data):
+                continue
+            self._done |= data.strip() == _DONE
+            event = read_object(data)
+            choices = event.pop("choices", None)
+            self._top.update({key: value for key, value in event.items() if value})
+            for choice in _objects(choices):
+                self._add_choice(choice)
+
+    def _took_text(self, data: bytes) -> bool:
+        """Nearly every event only adds text to a choice that has begun, and this is five times quicker for those."""
+        try:
+            (choice,) = _read_text_event(data).choices
+            fragments = self._choices[choice.index]["message"]["content"]
+        except (ValueError, KeyError, RecursionError):
+            return False
+        if is_text := isinstance(fragments, _Fragments):
+            fragments.append(choice.delta.content)
+        return is_text
+
+    def _add_choice(self, part: dict[str, Any]) -> None:
+        index = count_in(part.get("index")) or 0
+        choice = self._choices.setdefault(index, {"index": index, "message": {}, "finish_reason": None})
+        choice["finish_reason"] = part.get("finish_reason") or choice["finish_reason"]
+        if isinstance(delta := part.get("delta"), dict):
+            for call in _objects(delta.pop("tool_calls", None)):
+                calls = self._calls.setdefault(index, {})
+                position = count_in(call.pop("index", None))
+                if position is None:  # Gemini: an id opens the next call, and anything else continues the last
+                    position = max(0, next(reversed(calls), -1) + bool(call.get("id")))
+                _merge(calls.setdefault(position, {}), call)
+            _merge(choice["message"], delta)
+
+
+def usage_of(completion: dict[str, Any]) -> Usage:
+    usage = completion.get("usage")
+    if not isinstance(usage, dict):
+        return Usage()
+    details = usage.get("prompt_tokens_details")
+    flat = {**usage, **details} if isinstance(details, dict) else usage
+
+    def first(*keys: str) -> int | None:
+        return next((tokens for key in keys if (tokens := count_in(flat.get(key))) is not None), None)
+
+    return Usage(
+        first("prompt_tokens"),
+        first("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"),
+        first("cache_write_tokens", "cache_creation_input_tokens"),
+        first("completion_tokens"),
+    )
+
+
+def usage_at_end(stream_tail: bytes) -> Usage:
+    """Usage comes in a stream's last events, so it can be read without assembling the rest."""
+    events = EventReader().feed(stream_tail) if b'"prompt_tokens"' in stream_tail else []
+    return next((usage for data in reversed(events) if (usage := usage_of(read_object(data))).prompt_tokens), Usage())
+
+
+def ends_stream(tail: bytes) -> bool:
+    return _DONE in tail[-16:] and _STREAM_END.search(tail[-32:]) is not None
+
+
+def reply_messages(completion: dict[str, Any]) -> list[bytes]:
+    """The first choice, as a client would send it back."""
+    match completion:
+        case {"choices": [{"message": dict(message)}, *_]}:
+            return [dump({**{k: v for k, v in message.items() if v is not None and v != []}, "role": "assistant"})]
+    return []
+
+
+def finished_text(completion: dict[str, Any]) -> tuple[str, bool]:
+    match completion:
+        case {"choices": [{"message": {"content": str(text)}} as choice, *_]}:
+            return printable(text), choice.get("finish_reason") == "stop"
+    return "", False
+
+
+def error_body(message: str, kind: str, code: str | None) -> bytes:
+    return dump({"error": {"message": message, "type": kind, "param": None, "code": code}})
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _merge(whole: dict[str, Any], delta: dict[str, Any]) -> None:
+    for key, value in delta.items():
+        known = whole.get(key)
+        if isinstance(value, str) and key in _FRAGMENTED:
+            if not isinstance(known, _Fragments):
+                known = whole[key] = _Fragments()
+            known.append(value)
+        elif isinstance(value, dict):
+            if not isinstance(known, dict):
+                known = whole[key] = {}
+            _merge(known, value)
+        elif isinstance(value, list) and type(known) is list:
+            known.extend(value)
+        elif value not in (None, ""):
+            whole[key] = value
+
+
+def _joined(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _joined(item) for key, item in value.items()}
+    return "".join(value) if isinstance(value, _Fragments) else value

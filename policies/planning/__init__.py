@@ -1,0 +1,1 @@
+"""From a request to the prompt: the budget, the fold and the note."""

@@ -1,0 +1,136 @@
+"""Making a fold: where to cut, and what the memory holds."""
+
+from itertools import islice
+
+from msgspec.structs import replace
+
+from ctxfold.policies.conversation.cuts import Cut, cuts
+from ctxfold.policies.extraction.lifecycle import Scorer
+from ctxfold.policies.memory.compose import MemoryBuilder
+from ctxfold.policies.memory.quoting import is_discarded
+from ctxfold.policies.planning.draft import FRAME_TOKENS, Draft
+from ctxfold.policies.state.lines import Line
+from ctxfold.policies.state.state import Fold, State
+from ctxfold.policies.text.split import query_text
+from ctxfold.policies.text.terms import terms
+from ctxfold.policies.text.tokens import counter
+
+# Providers cache no shorter prompt.
+CACHE_MINIMUM = 1024
+
+
+class MessageTooLong(Exception):
+    def __init__(self, tokens: int, window: int) -> None:
+        super().__init__(
+            f"This model's maximum context length is {window} tokens. However, the instructions, tools and newest "
+            f"user message alone come to about {tokens} tokens, and ctxfold does not shorten them."
+        )
+
+
+def make_fold(
+    draft: Draft, previous: State, reason: str, *, earliest: int = 0, keep: Cut | None = None, seen: int
+) -> Fold:
+    """Fold at least the messages before `earliest`. The memory knows the first `seen` messages."""
+    history, limits = draft.history, draft.limits
+    given = [*filter(None, [draft.business]), *draft.extras.facts]
+    count = counter(history.encoding)
+    reserved = sum(count(line.text) + 20 for line in given) + FRAME_TOKENS
+    earliest = max(earliest, _after_discards(draft))
+    cut = keep if keep and keep.carrier >= earliest else _choose_cut(draft, earliest, reserved)
+    cut = cut._replace(opening_kept=_opening_kept(draft, cut, earliest, seen))
+    clips = _clips(draft, cut, reserved if given else 0)
+    room = draft.allowed - limits.fixed - cut.tokens(history) + sum(clip[2] for clip in clips)
+    lines, unpinned = given, 0
+    if "summarise" in draft.policy.strategies and room > reserved:
+        recent = cut.tokens(history) - draft.deepest.tokens(history)
+        depth = int(draft.policy.fold.depth * limits.working_memory)
+        quoter = draft.quoter(seen)
+        asked = set(terms(query_text(history.messages[draft.deepest.carrier].text)))
+        scorer = Scorer(quoter.ledger, draft.policy, history.turn, asked, draft.timeline, draft.extras.now)
+        builder = MemoryBuilder(quoter, scorer, cut, limits.working_memory, (room - reserved) * 3 // 4)
+        if quoter.ledger.segments:
+            builder.compose(max(depth - recent, depth // 2), _carried_profile(draft, previous), draft.extras.summaries)
+        lines, unpinned = given + builder.lines, builder.unpinned
+    through = history.turns[cut.kept] - 1 if cut.carrier == cut.kept else 0
+    memory = draft.block("memory", lines, room, cut.carrier, through)
+    return Fold(memory, cut.kept, seen, reason, discard_ids(draft), clips, unpinned, cut.opening_kept, previous.noted)
+
+
+def discard_ids(draft: Draft) -> str:
+    return " ".join(discard.id for discard in draft.extras.discards)
+
+
+def _choose_cut(draft: Draft, earliest: int, reserved: int) -> Cut:
+    """The previous exchange stays unless it is huge, and earlier turns as far as they fit their share."""
+    history, policy, limits = draft.history, draft.policy, draft.limits
+    whole = draft.deepest.tokens(history)
+    free = draft.allowed - limits.fixed - whole
+    # In a tool loop the ledgers of calls and files say more for their tokens than whole results do.
+    previous_room = min(free * (0.27 if draft.in_tool_loop else 0.5), free - reserved)
+    share = min(policy.layers.recent, policy.fold.depth) * limits.working_memory
+    if draft.in_tool_loop and "summarise" in policy.strategies:
+        share /= 5
+    chosen, has_previous = draft.deepest, False
+    for cut in islice(cuts(history), 1, None):
+        tokens, turns = cut.tokens(history) - whole, history.turn - history.turns[cut.kept]
+        is_previous = not has_previous and tokens <= previous_room
+        is_recent = tokens <= min(share, (free - reserved) / 2) and turns <= policy.fold.recent_turns
+        if cut.kept < earliest or cut.carrier < earliest <= draft.deepest.carrier or not (is_previous or is_recent):
+            break
+        chosen = cut
+        has_previous |= cut.carrier == cut.kept or draft.in_tool_loop
+    return chosen
+
+
+def _opening_kept(draft: Draft, cut: Cut, earliest: int, seen: int) -> int:
+    """Caches that match whole earlier requests keep long instructions only while the first request stays a prefix.
+
+    So a short opening exchange stays in front of the memory, unless it has become misleading.
+    """
+    history, limits, opening = draft.history, draft.limits, draft.history.messages[:3]
+    if earliest or cut.carrier < 2 or draft.policy.scenes.archive or opening[1].calls:
+        return 0
+    tokens, free = history.tokens(0, 2), draft.allowed - limits.fixed - cut.tokens(history)
+    is_worth_it = limits.fixed + opening[0].tokens >= CACHE_MINIMUM and tokens <= min(limits.fixed, free) / 6
+    if not is_worth_it or [message.role for message in opening] != ["user", "assistant", "user"]:
+        return 0
+    return 0 if draft.quoter(seen).overriding(0, opening[0].text) else 2
+
+
+def _after_discards(draft: Draft) -> int:
+    """The client's own copy of a discarded statement leaves the prompt too."""
+    if not draft.extras.discards:
+        return 0
+    messages = draft.history.messages[: draft.deepest.carrier]
+    return max((at + 1 for at, m in enumerate(messages) if is_discarded(m.text, draft.extras.discards)), default=0)
+
+
+def _carried_profile(draft: Draft, previous: State) -> list[Line]:
+    lines = [line for block in previous.blocks for line in block.lines if line.layer == "profile" and line.state]
+    return [replace(line, reason="carried over") for line in lines if line.source not in draft.extras.lapsed]
+
+
+def _clips(draft: Draft, cut: Cut, reserved: int) -> tuple[tuple[int, int, int], ...]:
+    """Only what would not fit the model's window is ever clipped."""
+    history, limits = draft.history, draft.limits
+    size = limits.fixed + cut.tokens(history) + reserved
+    if limits.hard is None or size <= limits.hard:
+        return ()
+    targets = [at for at in range(cut.kept, len(history)) if history.messages[at].is_result]
+    if draft.policy.budget.oversize_user_message == "clip":
+        targets.append(cut.carrier)
+    rest = size - sum(history.messages[at].tokens for at in targets)
+    if limits.window and rest > limits.window:
+        raise MessageTooLong(round(rest * draft.extras.calibration), draft.extras.window or 0)
+    room, clips = max(0, limits.hard - rest) * 3 // 4, []
+    targets.sort(key=lambda at: history.messages[at].tokens)
+    for done, at in enumerate(targets):
+        message, share = history.messages[at], max(50, room // (len(targets) - done))
+        tokens, chars = message.tokens, len(message.text)
+        while tokens > share and chars > 20:
+            chars = max(20, int(chars * share / tokens * 0.95))
+            tokens = history.clipped(at, chars).tokens
+        if tokens < message.tokens:
+            clips.append((at, chars, message.tokens - tokens))
+        room -= tokens
+    return tuple(clips)

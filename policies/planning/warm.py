@@ -1,0 +1,17 @@
+"""Loading the bundled data ahead of the first request."""
+
+from ctxfold.policies.ranking.question import read_question
+from ctxfold.policies.settings.policy import preset
+from ctxfold.policies.text.embedding import embed
+from ctxfold.policies.text.lexicon import lexicon
+from ctxfold.policies.text.terms import terms
+from ctxfold.policies.text.tokens import counter
+
+
+def warm_up() -> None:
+    sample = "My order 12345 should arrive by 18:00. 我的订单明天送到。"
+    counter(preset("default").budget.encoding)(sample)
+    embed([sample])
+    terms(sample)
+    lexicon().scan(sample)
+    read_question(sample)

@@ -1,0 +1,1 @@
+"""What a user has said in their other conversations."""

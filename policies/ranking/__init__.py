@@ -1,0 +1,1 @@
+"""Which folded passages a turn needs."""

@@ -1,0 +1,1 @@
+"""Policies, and how what people write becomes typed settings."""

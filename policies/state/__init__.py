@@ -1,0 +1,1 @@
+"""What a plan leaves for the next request, and what it is told besides the history."""

@@ -1,0 +1,90 @@
+"""What the engine carries from one request to the next."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, msgpack
+
+from ctxfold.policies.caching import lazy
+from ctxfold.policies.conversation.cuts import Cut
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.state.lines import Line
+from ctxfold.policies.state.render import render
+
+
+class Shared(Struct, frozen=True, dict=True):
+    """A part that many states hold, and that the log therefore keeps as a piece of its own."""
+
+    @lazy
+    def encoded(self) -> bytes:
+        return msgpack.encode(self)
+
+
+class Block(Shared, frozen=True):
+    kind: Literal["memory", "note"]
+    message: int  # the user message that it goes in front of
+    lines: tuple[Line, ...]
+    tokens: int
+    through_turn: int = 0  # the last turn that a memory covers
+
+    @lazy
+    def text(self) -> str:
+        return render(self.kind, self.lines, self.through_turn)
+
+
+class Fold(Shared, frozen=True):
+    """The prompt is the first `opening_kept` messages, the carrier (`memory.message`), then everything from `kept`."""
+
+    memory: Block
+    kept: int
+    seen: int  # messages in the history when it was made
+    reason: str
+    discard_ids: str = msgspec.field(default="", name="basis")  # the application's discards that it honours
+    clips: tuple[tuple[int, int, int], ...] = ()  # message, characters left, tokens saved
+    unpinned: int = 0  # pins that did not fit
+    opening_kept: int = msgspec.field(default=0, name="anchor")
+    noted: int = 0  # tokens of all the notes before it
+
+    @property
+    def cut(self) -> Cut:
+        return Cut(self.carrier, self.kept, self.opening_kept)
+
+    @property
+    def carrier(self) -> int:
+        return self.memory.message
+
+
+class TimelineEntry(Struct, frozen=True, array_like=True):
+    """From this message on, the time, the scene named by the client or the business stage is different."""
+
+    message: int
+    at: float
+    scene: str = ""
+    stage: str = ""
+
+
+class State(Struct, frozen=True):
+    fold: Fold | None = None
+    notes: tuple[Block, ...] = ()
+    timeline: tuple[TimelineEntry, ...] = ()
+
+    @property
+    def noted(self) -> int:
+        """Tokens of all the notes that the conversation has had."""
+        return (self.fold.noted if self.fold else 0) + sum(note.tokens for note in self.notes)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.fold.memory, *self.notes) if self.fold else self.notes
+
+    def added_texts(self) -> dict[int, str]:
+        """What goes in front of each message that carries a block."""
+        added: dict[int, str] = {}
+        for block in self.blocks:
+            added[block.message] = added.get(block.message, "") + block.text
+        return added
+
+    def positions(self, history: History) -> Sequence[int]:
+        """The messages that the prompt holds whole."""
+        return self.fold.cut.positions(history) if self.fold else range(len(history))

@@ -1,0 +1,67 @@
+"""JSON as clients and servers really send it."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 128
+
+
+class BadRequest(ValueError):
+    """A body that is not a chat request. The message names the cause."""
+
+
+def parse(raw: bytes) -> Any:
+    try:
+        try:
+            value = msgspec.json.decode(raw)
+        except ValueError:
+            # The standard parser is slower, but accepts the lone surrogates of clients that cut an emoji in two.
+            value = json.loads(raw.decode("utf-8-sig"))
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError as error:
+        raise BadRequest(f"The body is not valid JSON: {error}") from None
+    if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def dump(value: object, *, sort_keys: bool = False, default: Callable[[object], object] | None = None) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys, default=default)
+    return text.encode(errors="backslashreplace")
+
+
+def printable(text: str) -> str:
+    """`text` without lone surrogates, which no tokenizer or database takes."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def too_deep() -> BadRequest:
+    return BadRequest(f"The body nests deeper than the limit of {MAX_DEPTH} levels.")
+
+
+def _check_depth(value: object) -> None:
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item.values() if isinstance(item, dict) else item for item in level if type(item) in (dict, list)]
+        if not containers:
+            return
+        level = [child for container in containers for child in container]
+    raise too_deep()
+
+
+def read_object(data: bytes) -> dict[str, Any]:
+    """The JSON object in `data`, or an empty one: the client gets the bytes whatever they are."""
+    try:
+        value = parse(data)
+    except BadRequest:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def count_in(value: object) -> int | None:
+    """`value`, if it is a number that a count of tokens could be."""
+    return value if type(value) is int and 0 <= value < 2**31 else None

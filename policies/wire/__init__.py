@@ -1,1 +1,0 @@
-"""Everything that ctxfold knows about the chat-completions wire format."""

@@ -1,0 +1,1 @@
+"""Errors, logging, metrics and terminal output."""

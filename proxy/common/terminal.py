@@ -1,0 +1,104 @@
+"""Printing. Logged text came from users and models, so it is made inert before it reaches a terminal."""
+
+import json
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+
+from rich.cells import cell_len, set_cell_size
+
+# Control characters, and those that reorder or hide text.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FIGURE = re.compile(r"[-+]?[\d,.]+[%x]?")
+_GAP = "  "
+_NARROWEST_TEXT = 30
+
+
+def inert(text: object) -> str:
+    return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", str(text))
+
+
+def say(text: object = "") -> None:
+    print(inert(text), flush=True)  # a closed pipe shows now, while it can still end the command quietly
+
+
+def print_json(value: object, *, indent: int | None = 2) -> None:
+    say(json.dumps(value, ensure_ascii=False, indent=indent))  # the escapes that make it inert are valid JSON
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """One line a row. Columns of figures align right. On a terminal, the last column is shortened to fit."""
+    table = [list(map(_cell, row)) for row in (columns, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    is_figures = [all(map(_FIGURE.fullmatch, filter(None, column[1:]))) for column in zip(*table, strict=True)]
+    if sys.stdout.isatty():
+        room = shutil.get_terminal_size().columns - sum(width + len(_GAP) for width in widths[:-1])
+        widths[-1] = min(widths[-1], max(room, _NARROWEST_TEXT))
+    table.insert(1, ["─" * width for width in widths])
+    say("\n".join(_GAP.join(map(_fitted, row, widths, is_figures)).rstrip() for row in table))
+
+
+def print_side_by_side(*columns: tuple[str, str]) -> None:
+    """Each column is a heading and a text, which is wrapped."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.MINIMAL, expand=True, show_edge=False)
+    for heading, _ in columns:
+        table.add_column(Text(_cell(heading)), ratio=1, overflow="fold")
+    table.add_row(*(Text(inert(text)) for _, text in columns))
+    Console(width=None if sys.stdout.isatty() else 120).print(table)
+
+
+def shortened(text: str, width: int) -> str:
+    """On one line of at most `width` columns."""
+    return _fitted(_cell(text[: 8 * width]), width, False).rstrip()
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
+
+
+def moment(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def explain_failure(error: Exception) -> int:
+    """Prints a failure that the user can act on, and gives the exit status. Any other is a bug, and is raised."""
+    from ctxfold.policies.settings.schema import SettingsError
+    from ctxfold.storage.database import StorageError
+    from ctxfold.storage.pieces import Damaged
+    from ctxfold.storage.records import Ambiguous, NotFound
+
+    if not isinstance(error, SettingsError | StorageError | NotFound | Ambiguous | Damaged | OSError):
+        raise error
+    prefix = "the record is damaged: " if isinstance(error, Damaged) else ""
+    print(inert(f"ctxfold: {prefix}{error}"), file=sys.stderr)
+    return 2 if isinstance(error, SettingsError) else 1
+
+
+@contextmanager
+def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """A bar on standard error, if that is a terminal. Yields the function that advances it."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda steps: bar.advance(task, steps)
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else f"{value:,}" if type(value) is int else inert(" ".join(str(value).split()))
+
+
+def _fitted(text: str, width: int, to_right: bool) -> str:
+    spare = width - cell_len(text)
+    if spare < 0:
+        return set_cell_size(text, width - 1) + "…"
+    return " " * spare + text if to_right else text + " " * spare

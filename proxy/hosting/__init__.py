@@ -1,0 +1,1 @@
+"""Putting the routes together, and running them as a process."""

@@ -1,0 +1,162 @@
+"""The routes, and the one place where failures become responses."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from socket import socket
+
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from ctxfold.policies.formats.registry import FORMATS
+from ctxfold.policies.text.json import BadRequest
+from ctxfold.proxy import admin
+from ctxfold.proxy.api import context, facts, snapshots, state, users
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.common.logs import where
+from ctxfold.proxy.config.settings import Config
+from ctxfold.proxy.server.cors import allow_origins
+from ctxfold.proxy.server.handler import handle
+from ctxfold.proxy.server.relay import WARNED, relay
+from ctxfold.proxy.server.services import SERVICES, Services, open_services
+from ctxfold.storage import erasure, sweep
+from ctxfold.storage.database import StorageError, epoch
+from ctxfold.storage.pieces import Damaged
+
+_HOUSEKEEPING_SECONDS = 3600
+_UPLOAD_SECONDS = 10
+
+_RUNNING = web.AppKey("running", dict[int, web.Request])
+
+log = structlog.get_logger()
+
+
+def make_app(services: Services) -> web.Application:
+    app = web.Application(middlewares=[_track_running, _answer_failures])
+    app[SERVICES], app[WARNED], app[_RUNNING] = services, set(), {}
+    if services.config.allowed_origins:
+        allow_origins(app, services.config.allowed_origins)
+    for prefix in ("/v1", "/openai/deployments/{deployment}", "/v1/openai/deployments/{deployment}"):
+        for format in FORMATS.values():
+            app.router.add_post(prefix + format.path, partial(handle, format))
+    app.router.add_get("/ctxfold/health", _health)
+    for module in (state, context, facts, snapshots, users):
+        app.add_routes(module.routes)
+    admin.add_routes(app)
+    app.router.add_route("*", "/ctxfold{rest:(/.*)?}", _unknown)
+    # Whatever comes before it, and however the slashes fall, a chat must not slip through unrecorded.
+    for format in FORMATS.values():
+        app.router.add_post("/{prefix:(.*/)?}" + format.path.lstrip("/") + "{end:/*}", partial(handle, format))
+    app.router.add_route("*", "/{path:.*}", relay)
+    return app
+
+
+@asynccontextmanager
+async def running(config: Config, admin_token: str, listener: socket) -> AsyncIterator[Services]:
+    """Serves on `listener`. Leaving lets running requests finish, for up to `shutdown_seconds`."""
+    async with open_services(config, admin_token) as services:
+        runner = web.AppRunner(
+            make_app(services),
+            access_log=None,
+            handler_cancellation=True,
+            auto_decompress=False,
+            read_bufsize=1 << 20,
+            max_field_size=1 << 16,  # some bearer tokens are longer than aiohttp's 8 kB
+            shutdown_timeout=config.shutdown_seconds / 2,  # aiohttp waits this long twice
+        )
+        await runner.setup()
+        housekeeping = asyncio.create_task(_keep_house(services))
+        try:
+            await web.SockSite(runner, listener, backlog=4096).start()
+            yield services
+        finally:
+            housekeeping.cancel()
+            await _finish_uploads(runner, min(_UPLOAD_SECONDS, config.shutdown_seconds))
+            await runner.cleanup()
+            with suppress(asyncio.CancelledError):
+                await housekeeping
+
+
+async def _finish_uploads(runner: web.AppRunner, seconds: float) -> None:
+    """aiohttp stops reading once it shuts down, so a request whose body is still arriving would hang."""
+
+    def uploading() -> list[web.Request]:
+        return [request for request in runner.app[_RUNNING].values() if not request.content.is_eof()]
+
+    for site in runner.sites:
+        await site.stop()
+    deadline = time.monotonic() + seconds
+    while uploading() and time.monotonic() < deadline:
+        await asyncio.sleep(0.02)
+    for request in uploading():
+        request.protocol.force_close()
+
+
+@web.middleware
+async def _track_running(request: web.Request, handler: Handler) -> web.StreamResponse:
+    running = request.app[_RUNNING]
+    running[id(request)] = request
+    try:
+        return await handler(request)
+    finally:
+        del running[id(request)]
+
+
+@web.middleware
+async def _answer_failures(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except ApiError as error:
+        failure = error
+    except BadRequest as error:
+        failure = ApiError(400, "invalid_request", str(error))
+    except web.RequestPayloadError:
+        failure = ApiError(400, "invalid_request", "The body is cut short or badly framed.")
+    except (StorageError, Damaged) as error:
+        log.error("log_unavailable", cause=str(error))
+        message = f"ctxfold cannot use its log, so nothing was sent or changed: {str(error).rpartition(': ')[2]}"
+        failure = ApiError(503, "log_unavailable", message)
+    except web.HTTPException:
+        raise
+    except ConnectionError:
+        failure = ApiError(400, "client_left", "The client closed the connection.")
+    except Exception as error:
+        log.error("internal_error", cause=where(error))
+        failure = ApiError(500, "internal_error", f"ctxfold failed: {where(error)}")
+    request.app[SERVICES].metrics.refusals.labels(failure.code).inc()
+    log.warning("refused", status=failure.status, code=failure.code)
+    if request.writer.output_size and request.transport:  # part of a reply is out, so no other can follow
+        request.transport.close()
+    return failure.response()
+
+
+async def _health(request: web.Request) -> web.Response:
+    services = request.app[SERVICES]
+    await services.database.read(epoch)
+    services.policies.refresh()
+    return web.json_response({"status": "ok", "ignored_policy_edits": len(services.policies.problems)})
+
+
+async def _unknown(request: web.Request) -> web.Response:
+    raise ApiError(
+        404, "not_found", f"ctxfold has no route {request.method} {request.raw_path.partition('?')[0][:200]}."
+    )
+
+
+async def _keep_house(services: Services) -> None:
+    """Applies retention, and completes an erasure that a crash interrupted."""
+    database, days = services.database, services.config.log.retention_days
+    while True:
+        try:
+            old = erasure.Target("before", time.time() - days * 86400) if days else None
+            if old and any((await database.read(erasure.measure, old))[1]):
+                await erasure.erase(database, old)
+                log.info("retention_applied", days=days)
+            elif await database.read(sweep.is_unfinished):
+                await sweep.sweep(database)
+        except StorageError as error:
+            log.error("housekeeping_failed", cause=str(error))
+        await asyncio.sleep(min(_HOUSEKEEPING_SECONDS, max(1, days * 86400 / 4)) if days else _HOUSEKEEPING_SECONDS)

@@ -1,0 +1,141 @@
+"""The server as an operating-system process: its socket, its workers and its signals."""
+
+import asyncio
+import gc
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+
+import structlog
+
+from ctxfold.policies.settings.schema import SettingsError
+from ctxfold.proxy.common.logs import configure_logging
+from ctxfold.proxy.config.policy_book import PolicyBook
+from ctxfold.proxy.config.settings import Config
+from ctxfold.proxy.hosting.admin_token import admin_token, token_path
+from ctxfold.storage.opening import open_database
+
+log = structlog.get_logger()
+
+
+def serve(config: Config) -> None:
+    configure_logging()
+    PolicyBook(config)  # a mistake in a policy stops the start, rather than each worker
+    asyncio.run(_migrate(config))
+    token, is_new = admin_token(config)
+    listener = bind(config.host, config.port)
+    address = address_of(listener)
+    shown = f"?token={token}" if not config.admin_token and (is_new or sys.stdout.isatty()) else ""
+    hint = "" if shown else "  (token: admin_token)" if config.admin_token else f"  (token: {token_path(config)})"
+    banner = f"ctxfold serves {address}/v1 for {config.upstream.url}\nInspector: {address}/ctxfold/ui/{shown}{hint}"
+    if config.workers == 1:
+        _work(config, token, listener, banner)
+    else:
+        with tempfile.TemporaryDirectory(prefix="ctxfold-metrics-") as folder:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+            _supervise(config, token, listener, banner)
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Bound but not yet listening, so that an open port means a server that is ready."""
+    try:
+        family, kind, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        listener = socket.socket(family, kind)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except OSError as error:
+        raise SettingsError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    return listener
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+async def _migrate(config: Config) -> None:
+    async with open_database(config.db, create=True):
+        pass
+
+
+def _work(config: Config, token: str, listener: socket.socket, banner: str) -> None:
+    # Imported only now: prometheus-client decides at import whether workers share their metrics.
+    from ctxfold.policies.planning.warm import warm_up
+    from ctxfold.proxy.common.catalogue import listed_model
+    from ctxfold.proxy.hosting.app import running
+
+    async def until_stopped() -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        async with running(config, token, listener):
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+            if parent := multiprocessing.parent_process():  # a killed supervisor must leave no workers behind
+                loop.add_reader(parent.sentinel, stop.set)
+            if banner:
+                print(banner, flush=True)
+            await stop.wait()
+            if parent:
+                loop.remove_reader(parent.sentinel)
+            else:
+                signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
+
+    configure_logging()
+    warm_up()
+    listed_model("gpt-4o")
+    _tune_interpreter()
+    if sys.platform == "win32":
+        asyncio.run(until_stopped())
+    else:
+        import uvloop
+
+        uvloop.run(until_stopped())
+
+
+def _tune_interpreter() -> None:
+    # A long plan on another thread must hand the interpreter back to the streams quickly.
+    sys.setswitchinterval(0.0005)
+    # Start-up's objects live for ever, and cached histories hold no cycles: scanning either only causes pauses.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
+    if sys.platform != "win32":
+        import resource
+
+        with suppress(ValueError, OSError):  # each stream takes two descriptors
+            hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def _supervise(config: Config, token: str, listener: socket.socket, banner: str) -> None:
+    stopping = False
+
+    def start(text: str) -> BaseProcess:
+        worker = multiprocessing.get_context("spawn").Process(target=_work, args=(config, token, listener, text))
+        worker.start()
+        return worker
+
+    def stop(*_: object) -> None:
+        nonlocal stopping
+        stopping = True
+        listener.close()
+        for worker in workers:
+            worker.terminate()
+
+    workers = [start(banner if number == 0 else "") for number in range(config.workers)]
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
+    while workers:
+        wait([worker.sentinel for worker in workers])
+        for dead in [worker for worker in workers if not worker.is_alive()]:
+            workers.remove(dead)
+            if not stopping:
+                log.error("worker_died", exit_code=dead.exitcode, effect="starting another")
+                time.sleep(0.5)
+            if not stopping:
+                workers.append(start(""))
