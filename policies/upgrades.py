@@ -1,9 +1,12 @@
 """Reading what older engines stored. Each change of `ENGINE_VERSION` adds the step from the version before it."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ctxfold.policies.state.lines import Line
+from msgspec.structs import replace
+
+from ctxfold.policies.state.lines import GAP, Line
 from ctxfold.policies.state.render import HEADINGS
 
 
@@ -13,8 +16,35 @@ class Upgrade(NamedTuple):
     headings: Mapping[str, str]  # as the older version wrote them
 
 
+def _without_verdicts(line: Line) -> Line:
+    """Engine 1 blanked values that it took to be replaced, said so in the remark, and marked no excerpt."""
+    date = re.match(r"\d{4}-\d\d-\d\d", line.remark)
+    text = line.text.replace("[replaced]", GAP.strip())
+    return replace(line, text=text, remark="", date=date[0] if date else "", is_excerpt=True)
+
+
 # By the version that each starts from.
-UPGRADES: dict[int, Upgrade] = {}
+UPGRADES = {
+    1: Upgrade(
+        policy=dict,  # two keys went, and none changed
+        line=_without_verdicts,
+        headings={
+            "state": "Application state; it outranks earlier turns",
+            "rule": "The user's standing instructions and preferences",
+            "profile": "From the user's other conversations",
+            "summary": "Summary",
+            "goal": "Summary: goal",
+            "done": "Summary: done",
+            "open": "Summary: open",
+            "detail": "Summary: hard facts",
+            "fact": "Facts, newest last",
+            "calls": "Tool calls made",
+            "files": "Files as last seen",
+            "scene": "The earlier topic",
+            "recall": "Recalled",
+        },
+    ),
+}
 
 
 def upgraded_policy(keys: dict[str, Any], engine: int) -> dict[str, Any]:

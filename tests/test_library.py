@@ -38,7 +38,7 @@ def assert_folded_rarely(prompts):
     assert len(prompts) == 26
     assert max(len("".join(prompt)) for prompt in prompts) < 8000 * 5
     assert 1 <= sum(later[: len(earlier)] != earlier for earlier, later in pairwise(prompts)) <= 4
-    assert "".join(prompts[-1]).count("<ctxfold-memory>") == 1
+    assert "".join(prompts[-1]).count("Turns 1-") <= 1
     assert "ZX-4471" in "".join(prompts[-1])
 
 
@@ -62,7 +62,7 @@ def test_a_prompt_explains_itself_and_leaves_the_history_alone():
     prompt = ctxfold.Context(budget=1000).fold(TALK)
     assert before == TALK
     assert sum(part.tokens for part in prompt.explain().parts) == prompt.tokens_sent <= 1000 < prompt.tokens_in
-    assert [source.added + TALK[source.position]["content"] for source in prompt.sources] == [
+    assert [source.before + TALK[source.position]["content"] + source.after for source in prompt.sources] == [
         m["content"] for m in prompt.messages
     ]
 

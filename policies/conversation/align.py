@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ctxfold.policies.conversation.history import H, History
 from ctxfold.policies.conversation.message import Message
-from ctxfold.policies.text.lexicon import lexicon
+from ctxfold.policies.text.lexicon import has_cue
 from ctxfold.policies.text.split import query_text
 from ctxfold.policies.text.terms import terms
 
@@ -38,7 +38,7 @@ def is_side_request(instructions: Sequence[Message], incoming: History, stored: 
     if not newest.opens_turn:
         return False
     purposes = [message.text[:_PURPOSE_CHARS] for message in instructions] if incoming.turn == 1 else []
-    if any(lexicon().has("side_request", text) for text in (newest.text[:_ASKING_CHARS], *purposes)):
+    if any(has_cue("side_request", text) for text in (newest.text[:_ASKING_CHARS], *purposes)):
         return True
     return len(incoming) == 1 and _quotes_last_exchange(newest, stored)
 

@@ -11,6 +11,7 @@ from blake3 import blake3
 from msgspec import Raw
 
 from ctxfold.policies.caching import PrefixCache
+from ctxfold.policies.conversation.commands import Wrapper, as_output, output_wrappers, wrapper_of, wrappers_after
 from ctxfold.policies.conversation.message import Message, MessageFormat, Rewrite
 from ctxfold.policies.text.tokens import counter
 
@@ -27,6 +28,7 @@ class History:
     turns: list[int] = field(default_factory=list)  # of each message; the first turn is 1
     totals: list[int] = field(default_factory=lambda: [0])  # tokens before each message, and after the last
     memo: PrefixCache = field(default_factory=PrefixCache)
+    wrappers: dict[str, Wrapper] = field(default_factory=dict)
     size: int = 0  # the bytes of the messages as they were sent
 
     @classmethod
@@ -59,17 +61,26 @@ class History:
 
     def continued(self, shared: int, messages: Iterable[Message]) -> Self:
         """The first `shared` messages of this history, then `messages`."""
+        new = [message.as_sent or message for message in messages]
+        wrappers = wrappers_after(self.wrappers, self.messages[:shared], new)
+        marking = output_wrappers(wrappers)
+        if marking != output_wrappers(self.wrappers):  # earlier messages now read differently
+            shared, new = 0, [*(message.as_sent or message for message in self.messages[:shared]), *new]
         kept, nodes, turns = self.messages[:shared], self.nodes[:shared], self.turns[:shared]
         totals = self.totals[: shared + 1]
         size = self.size - sum(len(message.raw) for message in self.messages[shared:])
-        for message in messages:
+        for message in new:
+            if marking and kept and kept[-1].role == "assistant" and wrapper_of(message, kept[-1]) in marking:
+                message = as_output(message)
             size += len(message.raw)
             kept.append(message)
             nodes.append(blake3((nodes[-1] if nodes else self.root) + message.digest).digest(16))
             turns.append((turns[-1] if turns else 0) + message.opens_turn)
             totals.append(totals[-1] + message.tokens)
         memo = self.memo.up_to(shared)
-        return replace(self, messages=kept, nodes=nodes, turns=turns, totals=totals, memo=memo, size=size)
+        return replace(
+            self, messages=kept, nodes=nodes, turns=turns, totals=totals, memo=memo, wrappers=wrappers, size=size
+        )
 
     def reading(self, shared: int, raws: Sequence[bytes | Raw]) -> Self:
         """Like `continued`, from messages as they were sent."""

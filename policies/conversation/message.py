@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from ctxfold.policies.text.json import unpacked
 from ctxfold.policies.text.tokens import Counter
 
 INSTRUCTION_ROLES = ("system", "developer")
@@ -11,13 +12,17 @@ MESSAGE_TOKENS = 4
 
 # Reasoning, and ctxfold's own blocks when a model echoes them, are never remembered.
 _NOT_SPEECH = re.compile(r"<(think|thinking|ctxfold-memory|ctxfold-note)>.*?(?:</\1>|\Z)", re.DOTALL)
-_ECHOED_LINE = re.compile(r"^\[turn \d+ (?:user|assistant|tool)\b.*$", re.MULTILINE)
+_ECHOED_LINE = re.compile(r"^\[turn \d+ (?:user|assistant|tool|call)\b.*$", re.MULTILINE)
 
 
 class ToolCall(NamedTuple):
     id: str
     name: str
     arguments: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.name}({unpacked(self.arguments).removeprefix('{').removesuffix('}')})"
 
 
 class ToolResult(NamedTuple):
@@ -34,6 +39,7 @@ class Rewrite(NamedTuple):
     prefix: str = ""
     strip_thinking: bool = False
     clip_chars: int = 0
+    suffix: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -47,6 +53,9 @@ class Message:
     digest: bytes  # of the canonical form
     tokens: int
     signed: bool  # holds reasoning that is bound to the prompt before it
+    name: str = ""  # of the person who wrote it, where the client says
+    attachments: tuple[str, ...] = ()  # their kinds: image, audio, video or file
+    as_sent: "Message | None" = None  # set where it is a command's output that came as a user's message
     memo: dict[object, Any] = field(default_factory=dict)  # results that depend on this message alone
 
     @property
@@ -59,8 +68,16 @@ class Message:
         return self.role if self.role in ("user", "assistant", *INSTRUCTION_ROLES) else "tool"
 
     @property
-    def text_and_arguments(self) -> str:
-        return self.text + "".join(call.arguments for call in self.calls)
+    def quotable(self) -> str:
+        """The text that quotations are spans of: with its calls, and with JSON unpacked."""
+        if not (self.calls or self.results):
+            return self.text
+        found: str | None = self.memo.get(ToolCall)
+        if found is None:
+            results = [unpacked(self.text[result.start : result.end]) for result in self.results]
+            rest = self.text[self.results[-1].end :] if self.results else self.text
+            found = self.memo[ToolCall] = "\n".join([*results, *filter(None, [rest]), *(c.text for c in self.calls)])
+        return found
 
 
 class MessageFormat(Protocol):

@@ -10,7 +10,7 @@ from ctxfold.policies.extraction.ledger import Ledger
 from ctxfold.policies.planning.business import shown_state
 from ctxfold.policies.state.extras import Extras
 from ctxfold.policies.state.state import State
-from ctxfold.policies.text.lexicon import lexicon
+from ctxfold.policies.text.lexicon import has_cue
 from ctxfold.policies.text.matching import holds
 
 
@@ -43,7 +43,7 @@ def _is_called_off(value: object, key: str = "") -> bool:
     if isinstance(value, dict):
         return any(_is_called_off(inner, name) for name, inner in value.items())
     words = value if isinstance(value, str) else key if value is True else ""
-    return lexicon().has("called_off", words.replace("_", " "))
+    return has_cue("called_off", words.replace("_", " "))
 
 
 def _disagreement(item: Item, ledger: Ledger, text: str, values: dict[str, Any]) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.conversation.message import Message
@@ -19,6 +18,7 @@ from ctxfold.policies.memory.snapshots import scene_snapshots
 from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.extras import Extras
 from ctxfold.policies.state.lines import Line
+from ctxfold.policies.state.render import stands_behind
 from ctxfold.policies.state.state import Block, Fold, State
 from ctxfold.policies.text.json import dump
 from ctxfold.policies.text.split import query_text
@@ -49,6 +49,7 @@ class Part(Struct, frozen=True):
     score: int | None = None
     remark: str = ""
     source: str = ""  # for what comes from outside the history
+    is_behind: bool = False  # a line that stands after its carrier's text
 
 
 class MessageFate(Struct, frozen=True):
@@ -143,8 +144,9 @@ def prompt_parts(request: Request, history: History, state: State) -> Iterator[P
     for block in state.blocks:
         blocks[block.message].append(block)
     for position, at in enumerate(state.positions(history), len(instructions)):
-        for block in blocks.get(at, ()):
-            yield from _block_parts(block, position, history)
+        parts = [part for block in blocks.get(at, ()) for part in _block_parts(block, position, history)]
+        behind = [part for part in parts if part.is_behind]
+        yield from (part for part in parts if not part.is_behind)
         message = history.messages[at]
         if chars := _clipped_to(fold, at):
             message = history.clipped(at, chars)
@@ -152,20 +154,24 @@ def prompt_parts(request: Request, history: History, state: State) -> Iterator[P
         yield Part(
             position, layer, message.tokens, reason, whole_text(message), message.role, "", history.turns[at], at
         )
+        yield from behind
 
 
 def _block_parts(block: Block, position: int, history: History) -> Iterator[Part]:
     tokens = [counter(history.encoding)(line.text) for line in block.lines]
     if block.lines:
-        yield Part(position, "frame", block.tokens - sum(tokens), "tags, headings and labels", block=block.kind)
+        is_behind = block.is_in_order and stands_behind(block.lines[0], block.message)
+        frame = block.tokens - sum(tokens)
+        yield Part(position, "frame", frame, "tags, headings and labels", block=block.kind, is_behind=is_behind)
     for line, count in zip(block.lines, tokens, strict=True):
         known: dict[str, Any] = {
             "score": line.score or None,
             "turn": line.turn or None,
             "message": line.message if line.message >= 0 else None,
         }
-        shared = {name: value for name, value in asdict(line).items() if name in Part.__struct_fields__}
-        yield Part(**shared | known, position=position, tokens=count, block=block.kind)
+        shared = {name: value for name, value in line.as_document().items() if name in Part.__struct_fields__}
+        is_behind = block.is_in_order and stands_behind(line, block.message)
+        yield Part(**shared | known, position=position, tokens=count, block=block.kind, is_behind=is_behind)
 
 
 def _clipped_to(fold: Fold | None, at: int) -> int:
@@ -201,8 +207,7 @@ class _Sources:
         if item.message in self.kept:
             return "message"
         for block, line in self.lines.get(item.message, ()):
-            # A line that blanks a replaced value still starts where its item does.
-            if item.said.text in line.text or (line.state and line.start == item.said.start):
+            if item.said.text in line.text:
                 return block.kind
         return ""
 
@@ -212,8 +217,8 @@ def _drawn_on(line: Line, history: History) -> Sequence[int]:
         return ()
     if line.layer == "summary":
         return range(line.message, max(line.message + 1, history.opening_of(line.last_turn + 1)))
-    if line.layer == "calls" and " -> " in line.text:
-        return line.message, line.message + 1 + line.start
+    if line.result >= 0:
+        return line.message, line.result
     return (line.message,)
 
 
@@ -263,7 +268,7 @@ def _quoted(lines: list[tuple[Block, Line]], stated: list[Fact], history: Histor
     if block.kind == "note":
         return "recalled", f"in the note at turn {history.turns[block.message]}: {line.reason}"
     if line.layer == "summary":
-        return "summarised", f"in the summariser's summary of {line.remark}"
+        return "summarised", f"in the summariser's summary of {line.caption}"
     return "summarised", f"in the memory's {line.layer} layer: {line.reason}"
 
 

@@ -1,12 +1,12 @@
-"""Which earlier items a user's statement replaces, amends or withdraws."""
+"""Which earlier items a user's statement may replace, amend or withdraw. A wrong link costs only a few tokens."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from ctxfold.policies.extraction.items import Change, Item
 from ctxfold.policies.extraction.statements import EXACT_KINDS
 from ctxfold.policies.settings.policy import Memory
-from ctxfold.policies.text.lexicon import Value, lexicon, plain
-from ctxfold.policies.text.matching import holds
+from ctxfold.policies.text.lexicon import Value, has_cue, lexicon, plain, without_cue
+from ctxfold.policies.text.matching import holds, whole_value
 from ctxfold.policies.text.terms import terms
 
 _LOOK_BACK_ITEMS = 400
@@ -25,7 +25,9 @@ def changes_by(
     """`latest` gives the last item for each field and key; `changed` what has become of each item so far."""
     cues = new.said.cues
     found = list(_same_field(new, items, latest, settings))
-    if not ("withdrawal" in cues or (cues & {"correction", "amendment"} and not found)):
+    # Whatever its wording, a figure that is sent on its own may take the place of an earlier one.
+    may_correct = bool(cues & {"correction", "amendment"} or (new.said.deliberate and new.said.values))
+    if not ("withdrawal" in cues or (may_correct and not found)):
         return found
     earlier = [item for item in items[-_LOOK_BACK_ITEMS:] if item.said.own and item.message < new.message][::-1]
     if "withdrawal" in cues and new.said.kind != "rule" and "question" not in cues:
@@ -61,7 +63,9 @@ def _same_field(new: Item, items: Sequence[Item], latest: Mapping[str, int], set
             single = key in lexicon().single_fields
         was = next(held for name, held in keys_of(old) if name == key)
         if (single or corrects) and not holds(plain(value.text), plain(was.text)):
-            yield Change("replaced", old.number, new.number, was.text, value.text)
+            is_declared = key in settings.fields and single
+            is_sure = old.sender == new.sender and (is_declared or (corrects and _rejects(new.said.text, was.text)))
+            yield Change("replaced", old.number, new.number, was.text, value.text, is_sure)
 
 
 def _corrected(new: Item, earlier: Sequence[Item], changed: Mapping[int, tuple[Change, ...]]) -> Iterator[Change]:
@@ -69,7 +73,7 @@ def _corrected(new: Item, earlier: Sequence[Item], changed: Mapping[int, tuple[C
     rest = new.said.text
     for value in new.said.values:
         rest = rest.replace(value.text, " ")
-    topic = set(terms(lexicon().without("kind_of_value", lexicon().without("correction", rest))))
+    topic = set(terms(without_cue("kind_of_value", without_cue("correction", rest))))
     sure = "correction" in new.said.cues and "question" not in new.said.cues
     matched = False
     for family in dict.fromkeys(map(_family, new.said.values)):
@@ -81,14 +85,18 @@ def _corrected(new: Item, earlier: Sequence[Item], changed: Mapping[int, tuple[C
             others = [value for text, value in stated.items() if text != normal(was.text)]
             if others:
                 matched = True
-                yield Change("replaced" if sure else "amended", item.number, new.number, was.text, others[0].text)
+                is_sure = sure and item.sender == new.sender and _rejects(new.said.text, was.text)
+                yield Change(
+                    "replaced" if sure else "amended", item.number, new.number, was.text, others[0].text, is_sure
+                )
             continue
         if not holders:
             continue
         item, held = max(holders, key=lambda holder: len(topic.intersection(holder[0].said.terms)))
         shared = topic.intersection(item.said.terms)
         near, bare = new.turn - item.turn <= _NEAR_TURNS, len(topic - shared) <= 1
-        if len(shared) * 2 > len(topic) or (near and len(topic) <= _BRIEF_TERMS) or bare:
+        is_cued = bool(new.said.cues & {"correction", "amendment"})
+        if len(shared) * 2 > len(topic) or (near and len(topic) <= _BRIEF_TERMS) or (bare and is_cued):
             matched = True
             certain = sure and len(held) == 1 and bare and bool(shared or near or len(holders) == 1)
             value = next(iter(stated.values()))
@@ -101,7 +109,7 @@ def _corrected(new: Item, earlier: Sequence[Item], changed: Mapping[int, tuple[C
 
 
 def _withdrawn(new: Item, earlier: Sequence[Item]) -> Iterator[Change]:
-    topic = set(terms(lexicon().without("withdrawal", new.said.text)))
+    topic = set(terms(without_cue("withdrawal", new.said.text)))
     open_to_it = [item for item in earlier if _can_be_withdrawn(item)]
     targets = [item for item in open_to_it if topic and len(topic.intersection(item.said.terms)) * 2 > len(topic)]
     if not targets:
@@ -128,3 +136,9 @@ def _live_values(item: Item, family: str, changed: Mapping[int, tuple[Change, ..
 
 def _family(value: Value) -> str:
     return _FAMILY.get(value.kind, value.kind)
+
+
+def _rejects(text: str, value: str) -> bool:
+    """'Black, not red' rejects red. 'Actually, red, but in size 42' only repeats it."""
+    before = whole_value(value).split(text)
+    return len(before) > 1 and has_cue("rejection", before[0][-20:])

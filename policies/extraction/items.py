@@ -15,6 +15,7 @@ class Item(Struct, frozen=True, gc=False):
     number: int  # position in the ledger
     said: Statement
     speaker: str
+    sender: str  # in a group, who said it
     message: int
     turn: int
     scene: int
@@ -26,15 +27,23 @@ class Item(Struct, frozen=True, gc=False):
     def id(self) -> str:
         return statement_id(self.said.text)
 
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.said.start, self.said.start + len(self.said.text)
+
 
 class Change(NamedTuple):
-    """A later item overrides an earlier one. `amended` means that it may not: both are shown, newest last."""
+    """A later item may override an earlier one, which is therefore never shown without it.
+
+    The kind is a guess, unless `is_sure`: a policy's own field has a new value, or its speaker rejects the old one.
+    """
 
     kind: Literal["replaced", "amended", "withdrawn"]
     old: int
     new: int
     value: str = ""  # the part of the old item that is affected; empty for all of it
     replacement: str = ""
+    is_sure: bool = False
 
     @property
     def value_terms(self) -> list[int]:

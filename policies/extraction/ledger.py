@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.speakers import sender_of
 from ctxfold.policies.extraction.corrections import changes_by, keys_of, normal
 from ctxfold.policies.extraction.items import Change, Item
 from ctxfold.policies.extraction.scenes import Segment, next_segment
@@ -36,16 +37,10 @@ class Ledger:
     _touching: dict[tuple[str, int], tuple[Change, ...]] = field(default_factory=dict)  # by message and by term
     _templates: dict[str, int] = field(default_factory=dict)
 
-    def linked(self, number: int) -> list[int]:
-        """An item with what it overrides, and with what overrides those: none of them reads right alone."""
-        group = [number, *(change.old for change in self.made.get(number, ()))]
-        later = (new for old in group for change in self.changed.get(old, ()) for new in self.onward(change))
-        return list(dict.fromkeys([*group, *later]))
-
     def onward(self, change: Change) -> list[int]:
         """The item that made `change` and, if that was overridden in turn, the last word on the matter."""
         last = change.new
-        while following := self.changed.get(last):
+        while following := [c for c in self.changed.get(last, ()) if change.kind == c.kind or c.kind != "amended"]:
             last = following[-1].new
         return list(dict.fromkeys([change.new, last]))
 
@@ -61,8 +56,8 @@ class Ledger:
         return self._templates.get(item.template, 0) > _ROUTINE_AFTER
 
     def is_replaced(self, item: Item) -> bool:
-        """Whether nothing that made `item` a fact is left."""
-        gone = [change.value for change in self.changed.get(item.number, ()) if change.kind == "replaced"]
+        """Whether surely nothing that made `item` a fact is left."""
+        gone = [change.value for change in self.changed.get(item.number, ()) if change.is_sure]
         held = item.said.fields or item.said.values
         return bool(gone) and all(any(old in value.text for old in gone) for value in held)
 
@@ -70,7 +65,7 @@ class Ledger:
         copies = {name: getattr(self, name).copy() for name in self.__slots__ if name != "end"}
         ledger = replace(self, end=end, **copies)
         for at in range(self.end, end):
-            said = statements(history.messages[at], policy)
+            said = statements(history, at, policy)
             if history.messages[at].opens_turn:
                 name = names.get(at, ledger.segments[-1].name if ledger.segments else "")
                 if segment := next_segment(history, at, said, ledger.segments, name, detect=policy.scenes.detect):
@@ -84,9 +79,20 @@ class Ledger:
         scene = self.segments[-1].scene if self.segments else 0
         speaker, turn = history.messages[at].role, history.turns[at]
         template = _DIGITS.sub("", said.text) if said.values else ""
-        item = Item(len(self.items), said, speaker, at, turn, scene, said.importance, said.pinned, template)
+        item = Item(
+            len(self.items),
+            said,
+            speaker,
+            sender_of(history.messages[at], said.start),
+            at,
+            turn,
+            scene,
+            said.importance,
+            said.pinned,
+            template,
+        )
         twin = self._by_text.get(said.text)
-        if twin is not None and self.items[twin].speaker == speaker:
+        if twin is not None and (self.items[twin].speaker, self.items[twin].sender) == (speaker, item.sender):
             self.repeated[twin] = item.number
             self.uses[item.number] = (*self.uses.get(twin, ())[-3:], turn)
         elif template:
@@ -112,7 +118,7 @@ class Ledger:
             self.made[item.number] = (*self.made.get(item.number, ()), change)
             for key in [("message", old.message), *(("term", term) for term in change.value_terms[-1:])]:
                 self._touching[key] = (*self._touching.get(key, ())[-_MOST_TOUCHING:], change)
-            pinned = item.pinned or old.pinned
+            pinned = item.pinned or (old.pinned and change.kind != "amended")
             item = structs.replace(item, importance=max(item.importance, old.importance), pinned=pinned)
         return item
 

@@ -24,11 +24,10 @@ TRANSITIONS: dict[str, tuple[tuple[ItemState, ...], ItemState]] = {
     "scored low": (_LIVE, "archived"),
     "scene left": (_LIVE, "archived"),
     "scene restored": (("archived",), "active"),
-    "task ended": ((*_LIVE, "archived"), "discarded"),
-    "expired": ((*_LIVE, "archived"), "discarded"),
-    "repeated": ((*_LIVE, "archived"), "discarded"),
+    "task ended": (_LIVE, "archived"),
+    "expired": (_LIVE, "archived"),
+    "repeated": (_LIVE, "archived"),
     "replaced": ((*_LIVE, "archived"), "discarded"),
-    "withdrawn": ((*_LIVE, "archived"), "discarded"),
 }
 
 _REUSE_POINTS = 8
@@ -100,7 +99,7 @@ class Scorer:
         if item.number in ledger.repeated:
             events.append((ledger.items[ledger.repeated[item.number]].turn, "repeated"))
         for change in ledger.changed.get(item.number, ()):
-            if change.kind == "withdrawn" or (change.kind == "replaced" and not self._outlives(item)):
+            if change.is_sure and not self._outlives(item):
                 events.append((ledger.items[change.new].turn, change.kind))
         if item.said.kind == "temporary":
             events += [(turn, "task ended") for turn in self._task_ends if turn > item.turn][:1]
@@ -127,7 +126,7 @@ class Scorer:
         """Whether it says anything that the statements that replaced its values do not."""
         left = set(item.said.terms)
         for change in self.ledger.changed[item.number]:
-            if change.kind == "replaced":
+            if change.is_sure:
                 left -= {*change.value_terms, *self.ledger.items[change.new].said.terms}
         return bool(left)
 

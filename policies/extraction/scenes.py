@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.conversation.passages import shared_terms
 from ctxfold.policies.extraction.statements import Statement
-from ctxfold.policies.text.lexicon import lexicon
+from ctxfold.policies.text.lexicon import has_cue, without_cue
 from ctxfold.policies.text.terms import terms
 
 Cause = Literal["start", "named", "announced", "detected", "closing", "return"]
@@ -19,9 +19,7 @@ _CONTINUES = frozenset(
         "correction",
         "amendment",
         "withdrawal",
-        "backreference",
         "closing",
-        "own_affairs",
         "your_words",
         "follow_up",
     }
@@ -75,7 +73,7 @@ def next_segment(
 
 
 def _scene_meant(text: str, segments: Sequence[Segment], first: bool) -> int:
-    named = set(terms(lexicon().without("pointer", text)))
+    named = set(terms(without_cue("pointer", text)))
     others = [segment for segment in segments if segment.scene != segments[-1].scene] or segments
     best = max(reversed(others), key=lambda segment: len(named & segment.tags))
     return others[0].scene if first and not named & best.tags else best.scene
@@ -83,7 +81,7 @@ def _scene_meant(text: str, segments: Sequence[Segment], first: bool) -> int:
 
 def _follows_closing(history: History, at: int) -> bool:
     before = history.messages[history.opening_of(history.turns[at] - 1)].text
-    return len(before) < 120 and lexicon().has("closing", before)
+    return len(before) < 120 and has_cue("closing", before)
 
 
 def _is_new(history: History, at: int, tags: set[int], current: Segment) -> bool:

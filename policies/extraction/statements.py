@@ -8,10 +8,12 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ctxfold.policies.conversation.history import History
 from ctxfold.policies.conversation.message import INSTRUCTION_ROLES, Message
+from ctxfold.policies.conversation.speakers import own_span
 from ctxfold.policies.settings.policy import Memory, Policy
-from ctxfold.policies.text.lexicon import Scan, Value, capture, lexicon, plain
-from ctxfold.policies.text.split import passages, sentences
+from ctxfold.policies.text.lexicon import Scan, Value, capture, has_cue, plain, scan, without_cue
+from ctxfold.policies.text.split import Span, passages, sentences
 from ctxfold.policies.text.terms import terms
 
 Kind = Literal["goal", "fact", "rule", "temporary", "chatter"]
@@ -50,18 +52,19 @@ class Statement(Struct, frozen=True, gc=False):
     deliberate: bool = False  # the whole point of its message
 
 
-def statements(message: Message, policy: Policy) -> tuple[Statement, ...]:
-    found: tuple[Statement, ...] | None = message.memo.get(policy.fingerprint)
+def statements(history: History, at: int, policy: Policy) -> tuple[Statement, ...]:
+    message, span = history.messages[at], own_span(history, at)
+    found: tuple[Statement, ...] | None = message.memo.get((policy.fingerprint, span))
     if found is None:
-        found = message.memo[policy.fingerprint] = tuple(_read(message, policy.memory))
+        found = message.memo[policy.fingerprint, span] = tuple(_read(message, span, policy.memory))
     return found
 
 
-def _read(message: Message, settings: Memory) -> Iterator[Statement]:
-    text = message.text
+def _read(message: Message, span: Span, settings: Memory) -> Iterator[Statement]:
+    text = message.text[span[0] : span[1]]
     if message.role == "user":
         said = [
-            _user_statement(low, text[low:high], own, settings)
+            _user_statement(span[0] + low, text[low:high], own, settings)
             for start, end, own in _edges(text)
             for low, high in islice(sentences(text, start, end), _MOST_SENTENCES)
         ]
@@ -73,18 +76,18 @@ def _read(message: Message, settings: Memory) -> Iterator[Statement]:
     elif message.role == "assistant" and len(text) <= SHORT_REPLY_CHARS and not message.calls:
         # A brief reply that holds a value is handing it over: a ticket number, a price, a time.
         for low, high in sentences(text) if re.search(r"\d|@", text) else ():
-            scan = lexicon().scan(text[low:high])
-            if scan.values and "question" not in scan.cues:
-                exact = any(value.kind in EXACT_KINDS for value in scan.values)
-                yield _statement(low, text[low:high], scan, "fact", 65 if exact else 35)
+            scanned = scan(text[low:high])
+            if scanned.values and "question" not in scanned.cues:
+                exact = any(value.kind in EXACT_KINDS for value in scanned.values)
+                yield _statement(low, text[low:high], scanned, "fact", 65 if exact else 35)
 
 
 def _as_aside(said: Statement) -> Statement:
     """A short message that asks nothing was sent to be taken note of, whatever its wording."""
     if said.kind == "temporary" or said.pinned or not said.terms or "closing" in said.cues:
         return said
-    corrects_value = "correction" in said.cues and said.values
-    if "directive" in said.cues and "reported" not in said.cues and not corrects_value and said.kind != "rule":
+    takes_back = "withdrawal" in said.cues or ("correction" in said.cues and said.values)
+    if "directive" in said.cues and "reported" not in said.cues and not takes_back and said.kind != "rule":
         return replace(said, kind="rule", importance=80 if "request" in said.cues else 86, lasting=True)
     if said.kind == "goal" or (len(said.terms) < 2 and not said.values):
         return said
@@ -92,37 +95,36 @@ def _as_aside(said: Statement) -> Statement:
     return replace(said, kind=kind, importance=max(said.importance, 55) + 12, deliberate=True)
 
 
-def _statement(start: int, text: str, scan: Scan, kind: Kind, importance: int, *, pinned: bool = False) -> Statement:
-    return Statement(start, text, kind, importance, pinned, False, False, *scan, tuple(terms(text)))
+def _statement(start: int, text: str, scanned: Scan, kind: Kind, importance: int, *, pinned: bool = False) -> Statement:
+    return Statement(start, text, kind, importance, pinned, False, False, *scanned, tuple(terms(text)))
 
 
 def _user_statement(start: int, text: str, own: bool, settings: Memory) -> Statement:
-    scan = lexicon().scan(text)
+    scanned = scan(text)
     if not own:
-        exact = any(value.kind in EXACT_KINDS for value in scan.values)
-        quoted = Scan(frozenset(), scan.values, (), "")
+        exact = any(value.kind in EXACT_KINDS for value in scanned.values)
+        quoted = Scan(frozenset(), scanned.values, (), "")
         return _statement(start, text, quoted, "fact" if exact else "chatter", 45 if exact else 0)
-    cues, fields = scan.cues, scan.fields
+    cues, fields = scanned.cues, scanned.fields
     if settings.fields:
         fields += tuple(_policy_fields(text, settings))
     if any(re.search(pattern, plain(text), re.IGNORECASE) for pattern in settings.rule_patterns):
         cues |= {"rule"}
     if "withdrawal" in cues:
         # "Never mind" is no rule; "don't forget it" and "if it is late, forget it" withdraw nothing.
-        rest = lexicon().scan(lexicon().without("withdrawal", text)).cues
+        rest = scan(without_cue("withdrawal", text)).cues
         cues -= {"withdrawal"} if cues & {"condition", "reminder"} else {"rule"} - rest
     if "question" in cues:  # "what is the cheapest?" is no wish
         fields = tuple(field for field in fields if field.kind != "tier" or "request" in cues)
-    names = {field.kind for field in fields} | {value.kind for value in scan.values if value.kind == "path"}
+    names = {field.kind for field in fields} | {value.kind for value in scanned.values if value.kind == "path"}
     pinned = any(settings.fields[n].pinned if n in settings.fields else n in settings.pinned_fields for n in names)
-    kind, importance = _classify(cues, scan.values, bool(fields or scan.key))
-    pinned |= "withdrawal" in cues and "question" not in cues  # whatever it takes back must never show without it
+    kind, importance = _classify(cues, scanned.values, bool(fields or scanned.key))
     if pinned:
         importance = max(importance, 90)
     lasting = kind == "rule" or bool(names & _LASTING_FIELDS) or ("identity" in cues and "question" not in cues)
     pinned = (pinned or importance == 100) and kind != "temporary"
     lasting = lasting and kind != "temporary"
-    found = scan._replace(cues=cues, fields=fields)
+    found = scanned._replace(cues=cues, fields=fields)
     return Statement(start, text, kind, importance, pinned, lasting, True, *found, tuple(terms(text)))
 
 
@@ -190,7 +192,7 @@ def _document_start(text: str, start: int, end: int) -> int | None:
             return found.start()
         lead = text[max(start, found.start() - 100) : found.end()]
         long_or_set_apart = len(text) - found.end() > 200 or "\n" in text[found.end() : found.end() + 3]
-        if lexicon().has("paste", lead) and (long_or_set_apart or lexicon().has("document", lead)):
+        if has_cue("paste", lead) and (long_or_set_apart or has_cue("document", lead)):
             return found.end()
     return None
 
@@ -198,7 +200,7 @@ def _document_start(text: str, start: int, end: int) -> int | None:
 def _after_document(text: str, start: int) -> Iterator[tuple[int, int, bool]]:
     """A pasted document has no marked end, but a short last paragraph in the first person is the user again."""
     last = text.rfind("\n\n", start, len(text.rstrip()))
-    speaks = last > start + 2 and len(text) - last < 300 and lexicon().has("first_person", text[last:])
+    speaks = last > start + 2 and len(text) - last < 300 and has_cue("first_person", text[last:])
     yield start, last if speaks else len(text), False
     if speaks:
         yield last, len(text), True

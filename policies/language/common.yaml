@@ -1,5 +1,8 @@
 # Patterns that hold in any language. A file per language adds to the same sections.
 #
+# A file with `stopwords` applies only to text in which they outnumber the English ones, and may name its Snowball
+# `stemmer`. A file without them is for a script of its own, which other languages cannot match.
+#
 # Patterns must suit both RE2 and Python: no look-around, no back-references. They ignore case, \b and \w are ASCII,
 # and they see full-width letters and digits as plain ones. {name} stands for a macro of the same file.
 #
@@ -34,11 +37,3 @@ values:
 fields:
   email: {single: true, patterns: []}
   path: {single: false, patterns: []}
-
-# Argument names by which a tool call is known to work on a file.
-file_arguments:
-  path: [path, file_path, filePath, filepath, file, filename, file_name, target_file]
-  command: [command, cmd]
-  content: [file_text, content, contents, text, code]
-  old: [old_str, old_string, oldString, old_text, oldText, search]
-  new: [new_str, new_string, newString, new_text, newText, replace]

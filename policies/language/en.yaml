@@ -94,6 +94,11 @@ cues:
     - '{start}(?:actually|sorry|oops|wait|no,|nope|correction|my (?:bad|mistake)|hold on|update:)'
     - '\b(?:instead|i meant?|make (?:it|that|them)|(?:change|switch|update|correct|move|push|bump|raise|lower)d? (?:\w+ ){0,4}to|scratch that|on second thoughts?|typo|should (?:be|have been|read)|rather than|is now|has changed|was wrong|got (?:it|that) wrong)\b'
     - ', not (?:the )?\S+(?: \S+)?$'
+  # Stands right before a value that is no longer wanted.
+  rejection: ['\b(?:not|instead of|rather than)(?: the| an?)? \W?$']
+  # A whole reply that adds nothing to what it answers.
+  acknowledgement: ['^\W*(?:(?:ok|okay|noted|got it|sure|understood|of course|will do|all right)\W*)+$']
+  refusal: ['\b(?:sorry|afraid|unfortunately|can''?t|can ?not|unable|not able|won''t|not possible|not allowed)\b']
   # Narrows an earlier value without saying that it was wrong.
   amendment: ['\b(?:only|just) \W?\d']
   kind_of_value: ['\b(?:colou?r|size|amount|price|quantity|time|date|day|number|hm+|oh|change|switch)\b']
@@ -116,15 +121,7 @@ cues:
   pointer: ['\b(?:(?:go(?:ing)? |com(?:e|ing) |circl(?:e|ing) |get(?:ting)? )?back to|returning to|revisit|(?:earlier|previous|first|original|last) (?:question|topic|subject|thing|conversation|chat|discussion)s?|earlier|(?:i|we|you) (?:were |was )?(?:discuss|talk|ask|mention|agree|settl|decid)(?:e?d|ing)|the (?:details|information|specifics)|anyway)\b']
   first_topic: ['\b(?:first|original|initial) (?:question|topic|thing|issue|request)\b']
   anaphora: ['\b(?:it|its|that|this|these|those|them|they|one|ones|the same|he|she|then)\b', '{start}(?:yes|no|yeah|sure|why)\b']
-  # Asks about something that was said before.
-  backreference:
-    - '\b(?:remind me (?:of|what|which|who|how|about the)|(?:do|can) you (?:still )?(?:remember|recall)|(?:from|like|as) last time|(?:previous|earlier|last|our) (?:conversations?|chats?|discussions?|sessions?))\b'
-    - '\b(?:you|we) (?:\w+ly |had |have )?(?:said|told|gave|mentioned|recommended|suggested|discussed|talked|provided|agreed|settled|decided|wrote|listed)\b.*\b(?:earlier|before|previously|again|ago|last time)\b'
-    - '\b(?:what|which|that|thing|one) (?:did )?(?:i|we) (?:sa(?:y|id)|told you|gave you|mentioned|asked|discussed|talked about|agreed|decided)\b|\b(?:earlier|so far|again)\?$'
-    - '\b(?:summari[sz]e|summary of|recap)\b.{0,60}\b(?:my|our|we|i)\b'
-  past: ['\b(?:did|was|were|had|ago|last (?:week|month|year|time|\w+day)|(?:have|has) (?:i|we|my)|(?:i|we)(?:''ve| have)? (?:\w+ly )?(?:\w{2,}ed|took|went|bought|got|made|met|saw|spent|read|gave|flew|wrote|paid|built|chose|set|ran|won|sent|lost))\b']
   your_words: ['\byou(?: had| have|''ve)? (?:\w+ly )?(?:said|told|gave|mentioned|recommended|suggested|provided|proposed|wrote|listed|quoted)\b|\bdid you (?:say|tell|give|mention|recommend|suggest)\b|\byour (?:earlier|previous|last) \w+']
-  own_affairs: ['\b(?:am i|do i (?:have|own|currently|usually|still|live|work|like|prefer))\b|{start}(?:what|which|when|where|who|how)\b.{0,50}(?:''s|\b(?:is|are|does|do)) (?:my|our)\b|{start}(?:tell|give|show|remind|send|read|repeat|confirm|list)(?: me| back)?(?: \w+){0,3} (?:my|our)\b|{start}how (?:many|much|long|often|old)\b.*\b(?:i|my|me)\b']
   paste:
     - '\b(?:readme|document|docs?|article|e-?mail|letter|logs?|text|passage|file|page|post|transcript|excerpt|snippet|results?|output|contract|policy|guide|manual|following|pasted?|pasting|forwarded|says|reads|wrote|translate|summari[sz]e|proofread)\b[^.!?:]{0,50}:\s*$'
     - '\b(?:here(?:''s| is| are)|below is|pasting|i pasted)\b.{0,40}\b(?:readme|document|article|e-?mail|letter|logs?|text|file|transcript|excerpt)\b'
@@ -135,8 +132,6 @@ cues:
     - '\b(?:generate|create|write|give|suggest|provide|come up with|make)\b.{0,80}\b(?:title|tags|follow-?up questions|search quer(?:y|ies))\b.{0,120}\b(?:chat|conversation|dialog(?:ue)?|thread)\b'
     - '{start}(?:generate|create|write|suggest|give) (?:me )?an? (?:[\w,-]+ ){0,4}title ?(?:\W*$|:)'
     - '\b(?:title generator|<chat_history>)|^### task:|\b(?:title|name) (?:for )?(?:this|the) (?:chat|conversation)\b|\b(?:chat|conversation)\b.{0,60}\b(?:as|in|into|with) a (?:\w+ ){0,3}title\b'
-  # Words by which a tool's result says that the call failed.
-  failure: ['^\W*(?:error|failed|traceback|invalid|no replacement|no such file|permission denied)\b']
   speech: ['\b(?:sa(?:y|id)|ask(?:ed)?|t(?:ell|old)|wr[io]te|mention(?:ed)?|answer(?:ed)?|repeat|quote|recall|remember|gave|give|what was)\b.*\b(?:(?:in|at|from|on|of) (?:turn|message|round)|(?:my|your|the) \w+ (?:turn|message|question|thing))|^\W*(?:in|at|back in|from) (?:turn|message|round)\b']
   turn_reference:
     - '\b(?:turn|message|round) (?:number |no\.? ?|#)?(\d+|one|two|three|four|five|six|seven|eight|nine|ten)\b'

@@ -1,212 +1,249 @@
 """Choosing the lines of the memory block."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+import numpy as np
 from msgspec.structs import replace
 
+from ctxfold.policies.caching import lazy
 from ctxfold.policies.conversation.cuts import Cut
-from ctxfold.policies.conversation.steps import steps
+from ctxfold.policies.conversation.history import History
 from ctxfold.policies.extraction.items import Item
 from ctxfold.policies.extraction.lifecycle import Scorer
-from ctxfold.policies.memory import calls, files
-from ctxfold.policies.memory.quoting import Quoter
+from ctxfold.policies.memory.quoting import Quoter, start_of
+from ctxfold.policies.memory.selection import Candidate, Selection, by_worth, name_candidates, passage_candidates
 from ctxfold.policies.memory.summaries import stale_value, usable
+from ctxfold.policies.memory.work import Work
+from ctxfold.policies.ranking.index import MESSAGE, index_of
+from ctxfold.policies.ranking.later import later_features
+from ctxfold.policies.ranking.model import fitted
+from ctxfold.policies.ranking.names import codes_in, names_of, overlap_by_message
+from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.extras import ModelSummary
 from ctxfold.policies.state.lines import Layer, Line
-from ctxfold.policies.text.split import passages
+from ctxfold.policies.text.lexicon import lexicon
 
-_MISSES = 8  # a layer is taken to be full once this many items did not fit
-_FOCUS_MESSAGES = 8
+# What a miss costs, where a missed answer to a question costs 1. Recall may yet make up for the memory's.
+_PASSAGE_WORTH = 0.05
+_PENDING_WORTH = 0.7
+_LEAST_WORK_TOKENS = 1000  # an agent cannot guess an id
+_VALUES_PER_FIELD = 2
+_CLOSING_CHARS = 100
 _LEAST_OPENING_TOKENS = 60
-_TASK_TURNS = 8
+_TYPED_TURNS = 300
 
 
 @dataclass
 class MemoryBuilder:
-    """Fills the layers in order of precedence. `room` is what is left of the whole block."""
+    """Fills the layers in order of precedence."""
 
-    quoter: Quoter
+    selection: Selection
     scorer: Scorer
     cut: Cut
     working_memory: int
-    room: int
-    lines: list[Line] = field(default_factory=list)
     unpinned: int = 0
-    _taken: set[int] = field(default_factory=set)
-    _spare: int = 0  # what earlier layers left of their shares
 
     def compose(self, soft_room: int, profile: Sequence[Line], summaries: Sequence[ModelSummary]) -> None:
-        """Pins may use all of `room`. Everything else stays within `soft_room`."""
-        layers = self.scorer.policy.layers
-        scored = self._candidates()
-        before = self.room
-        pins = [entry for entry in scored if entry[1].pinned]
-        self._fill(pins, self._share(layers.pinned), misses=4 * _MISSES)
-        self.unpinned = sum(item.number not in self._taken for _, item in pins)
-        self.room = min(self.room, max(soft_room - (before - self.room), soft_room // 2))
-        self._tool_layers()
-        self._goals(self._share(layers.summary))
-        rest = [entry for entry in scored if not entry[1].pinned]
-        self._fill((entry for entry in rest if entry[1].said.kind == "rule"), self._share(layers.preferences))
-        self._spare = self._add_all(profile, self._spare)
-        facts = [entry for entry in rest if entry[1].said.kind in ("fact", "temporary")]
-        self._fill(facts, self._share(layers.facts) + self._spare // 2)
-        covered = self._model_summaries(summaries)
-        self._extractive_summary([entry for entry in rest if entry[1].message >= covered], self._share(layers.summary))
+        """An agent's instructions, and pins, may use all the room. Everything else stays within `soft_room`."""
+        selection, policy, before = self.selection, self.scorer.policy, self.selection.room
+        work = Work(selection, self.cut, policy, self.working_memory)
+        if work.folded:
+            self._add_tasks()
+            work.add_instructions()
+            work.add_plan()
+        items = self._items()
+        pins = _without_old_values([item for item in items if item.pinned], policy)
+        self._add_items(pins, self._share(policy.layers.pinned), misses=32)
+        least = max(soft_room // 2, _LEAST_WORK_TOKENS * bool(work.folded))
+        selection.room = min(selection.room, max(soft_room - (before - selection.room), least))
+        self._add_summaries(summaries)
+        if work.folded:
+            work.add_steps()
+        holds_all_typed = self._add_all_typed()
+        spare = self._add_items(
+            [item for item in items if item.said.kind == "rule"], self._share(policy.layers.preferences)
+        )
+        selection.add_each(([line] for line in profile if self._quoter.allows(line.text)), spare)
+        self._add_opening_and_open(items, self._share(policy.layers.summary))
+        if not (holds_all_typed and self._history.turn < 3):
+            selection.add_each(
+                selection.quotations("fact", self._likely(items, has_steps=bool(work.folded))),
+                self._share(policy.layers.facts),
+            )
+        self.unpinned = sum(not selection.holds(item.message, item.span) for item in pins)
 
-    def _candidates(self) -> list[tuple[int, Item]]:
-        """Folded items with their scores, best first. One that is wholly replaced comes only with its replacement."""
-        ledger, lowest = self.quoter.ledger, self.scorer.policy.memory.drop_below
-        scored = [
-            (score, item)
-            for item in ledger.items
-            if (score := self.scorer.score(item)) >= lowest
-            and self._is_folded(item.message)
-            and item.number not in ledger.repeated
-            and not (item.number in ledger.changed and ledger.is_replaced(item))
-        ]
-        return sorted(scored, key=lambda entry: (-entry[0], -entry[1].importance, -entry[1].number))
+    @property
+    def _quoter(self) -> Quoter:
+        return self.selection.quoter
+
+    @property
+    def _history(self) -> History:
+        return self._quoter.history
 
     def _share(self, share: float) -> int:
         return int(share * self.working_memory)
 
-    def _is_folded(self, at: int) -> bool:
-        return not self.cut.keeps(at)
+    def _items(self) -> list[Item]:
+        """The folded items that are live, best first. Those that may have been replaced come last."""
+        ledger, lowest = self._quoter.ledger, self.scorer.policy.memory.drop_below
+        scored = [
+            (
+                not any(change.kind == "replaced" for change in ledger.changed.get(item.number, ())),
+                score,
+                item.importance,
+                item.number,
+            )
+            for item in ledger.items
+            if not self.cut.keeps(item.message) and (score := self.scorer.score(item)) >= lowest
+        ]
+        return [
+            item
+            for *_, number in sorted(scored, reverse=True)
+            if (item := ledger.items[number]).number not in self._set_aside
+        ]
 
-    def _add(self, lines: Sequence[Line], limit: int) -> int | None:
-        """Adds all of `lines` or none, and gives their cost."""
-        limit = min(limit, self.room)
-        if sum(len(line.text) for line in lines) > 8 * limit:
-            return None
-        cost = sum(map(self.quoter.cost, lines))
-        if cost > limit:
-            return None
-        self.room -= cost
-        self.lines += lines
-        return cost
+    @lazy
+    def _set_aside(self) -> set[int]:
+        """Items that are over for another reason than a low score: replaced, repeated, expired, or of another scene."""
+        ledger = self._quoter.ledger
+        doubtful = (
+            item
+            for item in ledger.items
+            if item.number in ledger.changed
+            or item.number in ledger.repeated
+            or item.said.kind == "temporary"
+            or self.scorer.policy.scenes.archive
+        )
+        last_steps = ((item.number, self.scorer.steps(item)[-1]) for item in doubtful)
+        return {
+            number
+            for number, last in last_steps
+            if last.state in ("archived", "discarded") and last.event != "scored low"
+        }
 
-    def _add_all(self, lines: Iterable[Line], limit: int) -> int:
-        """Adds those that fit, and gives what is left of `limit`."""
-        for line in lines:
-            if self.quoter.allows(line.text):
-                limit -= self._add([line], limit) or 0
-        return limit
+    def _add_items(self, items: Iterable[Item], limit: int, misses: int = 8) -> int:
+        def lines(item: Item) -> list[Line]:
+            last = self.scorer.steps(item)[-1]
+            layer: Layer = "rule" if item.said.kind == "rule" else "fact"
+            quoted = self._quoter.quotation(layer, item.message, item.span, last.event, self.scorer.score(item))
+            return [replace(line, state=last.state) if line.message == item.message else line for line in quoted]
 
-    def _fill(
-        self, scored: Iterable[tuple[int, Item]], limit: int, layer: Layer | None = None, misses: int = _MISSES
-    ) -> None:
-        for _, item in scored:
-            if item.number in self._taken:
-                continue
-            group = [self.quoter.ledger.items[number] for number in self.quoter.ledger.linked(item.number)]
-            group = [member for member in group if member.number not in self._taken]
-            lines = [line for member in group if (line := self._line(member, layer))]
-            cost = self._add(lines, limit)
-            if cost is not None:
-                limit -= cost
-                self._taken.update(member.number for member in group)
-            elif not (misses := misses - 1):
-                break
-        self._spare = limit
+        fresh = (item for item in items if not self.selection.holds(item.message, item.span))
+        return self.selection.add_each(map(lines, fresh), limit, misses)
 
-    def _line(self, item: Item, layer: Layer | None) -> Line | None:
-        if not self._is_folded(item.message) or not self.quoter.allows(item.said.text):
-            return None
-        last = self.scorer.steps(item)[-1]
-        # A withdrawn request still names its order, which the user may go on to ask about.
-        names_something = last.event == "withdrawn" and item.pinned and item.said.kind != "rule"
-        if last.state in ("archived", "discarded") and not names_something:
-            return None
-        if item.speaker != "user" and self.quoter.overriding(item.message, item.said.text):
-            return None
-        usual: Layer = "rule" if item.said.kind == "rule" else "detail" if last.state == "pending" else "fact"
-        linked = item.number in self.quoter.ledger.changed or item.number in self.quoter.ledger.made
-        # Whatever overrides or is overridden shares one layer, so that the newest is read last.
-        line = self.quoter.item("fact" if linked else layer or usual, item, last.event, self.scorer.score(item))
-        return replace(line, state=last.state)
+    @lazy
+    def _typed(self) -> list[int]:
+        """The user's folded messages."""
+        messages = self._history.messages[: self.cut.kept]
+        return [at for at, message in enumerate(messages) if message.role == "user" and not self.cut.keeps(at)]
 
-    def _tool_layers(self) -> None:
-        history, layers = self.quoter.history, self.scorer.policy.layers
-        taken = steps(history)
-        folded = [step for step in taken if step.message < self.cut.kept]
-        if not folded:
-            return
-        shown = [history.messages[self.cut.carrier], *history.messages[self.cut.kept : -1]]
-        visible = "\n".join(m.text_and_arguments for m in shown)
-        said = [m for m in history.messages[-2 * _FOCUS_MESSAGES :] if m.role == "assistant"]
-        focus = "\n".join(m.text + " ".join(call.arguments[:400] for call in m.calls) for m in said)
-        room = min(self._share(layers.files), self.room * 4 // 5)
-        self._add_all(files.file_lines(taken, self.cut.kept, self.quoter, room, visible, focus), self.room)
-        room = min(self._share(layers.calls), self.room)
-        self._add_all(calls.call_lines(folded, self.quoter, room, visible), self.room)
+    def _add_tasks(self) -> None:
+        """The user's messages, newest first and whole while they fit. No request comes without how it ended."""
+        limit = self.selection.room * 9 // 10
+        for at in reversed(self._typed[-_TYPED_TURNS:]):
+            message, reason = self._history.messages[at], "typed by the user"
+            start = self._quoter.quotation("typed", at, start_of(message.text, limit), reason)
+            for lines in (self._quoter.whole("typed", at, reason), start):
+                if (cost := self.selection.add([*self._closing_reply(at), *lines], limit)) is not None:
+                    limit -= cost
+                    break
 
-    def _goals(self, share: int) -> None:
-        """An agent's task is worth quoting at length. A chat's opening only sets the scene."""
-        history = self.quoter.history
-        opening, latest = history.opening_of(1), self._latest_task()
-        if latest is not None and latest != opening:
-            self._quote_request(latest, self.room // 2, "the latest task", is_task=True)
-        is_task = self._is_task(opening)
-        limit = self.room * 3 // 4 if is_task else max(share, _LEAST_OPENING_TOKENS)
-        self._quote_request(opening, limit, "the opening request", is_task=is_task)
+    def _closing_reply(self, at: int) -> list[Line]:
+        last = self._history.opening_of(self._history.turns[at] + 1) - 1
+        reply = self._history.messages[last]
+        if reply.role != "assistant" or reply.calls or last == at + 1:
+            return []
+        line = self._quoter.line("typed", last, start_of(reply.text, _CLOSING_CHARS), "closed the turn")
+        return [line] if line.text and self._quoter.allows_line(line) else []
 
-    def _is_task(self, at: int) -> bool:
-        return any(message.calls for message in self.quoter.history.messages[at : at + 4])
+    def _add_all_typed(self) -> bool:
+        """Small messages are cheap and dense, so where they all fit, none is chosen over another."""
+        limit = min(self.selection.room, self._share(self.scorer.policy.layers.facts))
+        if sum(self._history.messages[at].tokens for at in self._typed) > limit:
+            return False
+        over = {self._quoter.ledger.items[number].message for number in self._set_aside}
+        typed = [
+            line
+            for at in reversed(self._typed)
+            if at not in over
+            for line in self._quoter.whole("typed", at, "typed by the user")
+        ]
+        return (
+            self.selection.add(list({(line.message, line.start): line for line in typed}.values()), limit) is not None
+        )
 
-    def _latest_task(self) -> int | None:
-        """What a mere "continue" or "try again" continues."""
-        history, carrier = self.quoter.history, self.cut.carrier
-        least = max(_LEAST_OPENING_TOKENS, 3 * history.messages[carrier].tokens)
-        turns = range(history.turns[carrier] - 1, max(0, history.turns[carrier] - _TASK_TURNS), -1)
-        openings = map(history.opening_of, turns)
-        return next((at for at in openings if history.messages[at].tokens > least and self._is_task(at)), None)
+    def _add_opening_and_open(self, items: Sequence[Item], limit: int) -> None:
+        limit = self._add_items([item for item in items if "unfinished" in item.said.cues], limit)
+        at = self._history.opening_of(1)
+        if not any(self._quoter.ledger.items[number].message == at for number in self._set_aside):
+            self.selection.add(
+                self._quoter.whole("typed", at, "the opening message"), max(limit, _LEAST_OPENING_TOKENS)
+            )
 
-    def _quote_request(self, at: int, limit: int, reason: str, *, is_task: bool) -> None:
-        ledger, message = self.quoter.ledger, self.quoter.history.messages[at]
-        own = [item for item in ledger.items if item.message == at]
-        is_archived = self.scorer.policy.scenes.archive and any(i.scene != ledger.segments[-1].scene for i in own)
-        # A task counts as a whole, with its pasted parts and passing details. Other messages are their statements.
-        is_spent = any(item.said.kind == "temporary" for item in own) or all(i.number in self._taken for i in own)
-        if is_archived or (is_spent and not is_task) or not message.text.strip():
-            return
-        if not self._is_folded(at) or self.quoter.overriding(at, message.text):
-            return
-        limit = min(limit, self.room) - 10
-        is_whole = message.tokens <= limit
-        if is_whole or is_task:
-            start, end = next(passages(message.text, max(10, len(message.text) * limit // message.tokens)))
-            line = self.quoter.span("goal", at, start, message.text[start:end], reason)
-            if self.quoter.allows(line.text) and self._add([line], self.room) is not None and is_whole:
-                self._taken.update(item.number for item in own)
+    def _likely(self, items: Sequence[Item], *, has_steps: bool) -> list[Candidate]:
+        """What may be needed later. A message counts in full only while it has an active item."""
+        history, model, settings = self._history, fitted(), self.scorer.policy
+        index, price = index_of(history, self.cut.kept), settings.recall.price / 1000
+        needs = np.zeros(len(index))
+        chosen, features = later_features(history, index, self.scorer, model.lasting)
+        if len(chosen):
+            needs[chosen] = _PASSAGE_WORTH * model.passage_later.chances(features)
+        active = [item.message for item in items if self.scorer.score(item) > settings.memory.keep_above]
+        needs *= np.where(np.isin(index.table[MESSAGE], active), 1, _PENDING_WORTH)
+        candidates = passage_candidates(index, needs, price, "may be needed later")
+        attached = (at for at in self._typed if history.messages[at].attachments)
+        candidates += [
+            Candidate(1, 1, at, start_of(history.messages[at].text, _CLOSING_CHARS), "had an attachment")
+            for at in attached
+        ]
+        if not has_steps:
+            names, in_view = names_of(history, self.cut.kept), codes_in(history.messages[self.cut.kept : -1])
+            relevance = overlap_by_message(names, in_view)
+            candidates += name_candidates(history, self.cut.kept, model.name_later, relevance, in_view, price)
+        items_over = [self._quoter.ledger.items[number] for number in self._set_aside]
+        over = {item.message for item in items_over} - {item.message for item in items}
+        first = self.scorer.ledger.segments[-1].message if settings.scenes.archive else 0
+        return by_worth(
+            each for each in candidates if each.message not in over and (each.message >= first or each.tokens == 1)
+        )
 
-    def _model_summaries(self, summaries: Sequence[ModelSummary]) -> int:
-        """Adopts those that still hold, and gives the end of the last."""
-        history, policy, covered = self.quoter.history, self.scorer.policy, 0
-        scene_start = self.quoter.ledger.segments[-1].message if policy.scenes.archive else 0
+    def _add_summaries(self, summaries: Sequence[ModelSummary]) -> None:
+        """Those that still hold."""
+        history, quoter = self._history, self._quoter
+        scene_start = quoter.ledger.segments[-1].message if self.scorer.policy.scenes.archive else 0
         for summary in reversed(usable(summaries, self.cut.kept)):
-            if summary.start < scene_start or stale_value(summary, self.quoter.ledger):
+            if summary.start < scene_start or stale_value(summary, quoter.ledger) or not quoter.allows(summary.text):
                 continue
-            covers = f"turns {max(1, history.turns[summary.start])}-{history.turns[summary.end - 1]}"
+            turn, last_turn = history.turns[summary.start], history.turns[summary.end - 1]
             line = Line(
                 "summary",
                 summary.text,
                 "assistant",
-                0,
+                turn,
                 summary.start,
                 reason="by the summariser",
-                remark=covers,
-                last_turn=history.turns[summary.end - 1],
+                last_turn=last_turn,
             )
-            if self.quoter.allows(line.text) and self._add([line], self.room) is not None:
-                covered = max(covered, summary.end)
-                quoted = {(line.message, line.start) for line in self.lines}
-                fresh = [fact for fact in summary.facts if (fact.message, fact.start) not in quoted]
-                self._add_all((f for f in fresh if not self.quoter.overriding(f.message, f.text)), self.room)
-        return covered
+            if self.selection.add([line], self.selection.room) is not None:
+                facts = (
+                    quoter.quotation("fact", fact.message, (fact.start, fact.end), fact.reason)
+                    for fact in summary.facts
+                )
+                self.selection.add_each(facts, self.selection.room)
 
-    def _extractive_summary(self, scored: Sequence[tuple[int, Item]], limit: int) -> None:
-        """The goal and the hard facts are in already. This adds what is open and what was asked and answered."""
-        self._fill((entry for entry in scored if "unfinished" in entry[1].said.cues), limit // 2, "open")
-        goals = [entry for entry in scored if entry[1].said.kind == "goal" and len(entry[1].said.terms) > 1]
-        self._fill(goals, limit // 2 + self._spare, "done")
+
+def _without_old_values(pins: list[Item], policy: Policy) -> list[Item]:
+    """A field that usually has one value keeps its first and its last few, since any of them may be the true one."""
+    holders = defaultdict(list)
+    for item in sorted(pins, key=lambda item: item.number):
+        for value in item.said.fields:
+            holders[value.kind].append(item.number)
+    single = lexicon().single_fields - policy.memory.fields.keys()
+    kept = {
+        n
+        for kind, numbers in holders.items()
+        for n in (numbers[:1] + numbers[-_VALUES_PER_FIELD:] if kind in single else numbers)
+    }
+    return [item for item in pins if item.number in kept or item.said.kind == "rule" or not item.said.fields]

@@ -1,27 +1,33 @@
-"""Turning items and passages into lines, and filling a layer with them."""
+"""Turning spans of messages into lines, each with what it must not be read without."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
+from ctxfold.policies.agents.outcomes import telling_spans
+from ctxfold.policies.caching import lazy
+from ctxfold.policies.conversation.commands import command_in
 from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.passages import is_short
+from ctxfold.policies.conversation.speakers import sender_of
 from ctxfold.policies.extraction.items import Item
 from ctxfold.policies.extraction.ledger import Ledger
 from ctxfold.policies.extraction.lifecycle import entry_at
 from ctxfold.policies.state.extras import Discard
 from ctxfold.policies.state.lines import Layer, Line
 from ctxfold.policies.state.state import TimelineEntry
-from ctxfold.policies.text.matching import holds, whole_value
-from ctxfold.policies.text.tokens import Counter, counter
-
-REPLACED = "[replaced]"
+from ctxfold.policies.text.lexicon import has_cue
+from ctxfold.policies.text.matching import holds
+from ctxfold.policies.text.split import LONGEST_SENTENCE, Span, around, passages, sentences
+from ctxfold.policies.text.tokens import counter
 
 _DISTINCTIVE_CHARS = 6
-
-
-def label_tokens(speaker: str) -> int:
-    """A reply usually follows a line of the same turn, and then needs no turn number."""
-    return 5 if speaker == "assistant" else 7
+_REPLY_CHARS = 80
+_REFUSAL_CHARS = 300
+_MOST_LINKED = 12
 
 
 def day(timestamp: float) -> str:
@@ -32,6 +38,15 @@ def is_discarded(text: str, discards: Iterable[Discard]) -> bool:
     return any(d.text in text or any(holds(text, value) for value in d.values) for d in discards)
 
 
+def start_of(text: str, chars: int) -> Span:
+    """The first sentences that fit `chars`; or the first one, cut at twice that."""
+    spans = list(sentences(text, 0, min(len(text), 3 * chars)))
+    if not spans:
+        return 0, 0
+    ends = [end for _, end in spans if end <= chars]
+    return (spans[0][0], ends[-1]) if ends else next(passages(text, 2 * chars, *spans[0]))
+
+
 @dataclass
 class Quoter:
     history: History
@@ -39,57 +54,145 @@ class Quoter:
     timeline: Sequence[TimelineEntry] = ()
     now: float = 0
     discards: Sequence[Discard] = ()
-    count: Counter = field(init=False)
 
-    def __post_init__(self) -> None:
-        self.count = counter(self.history.encoding)
+    def count(self, text: str) -> int:
+        return counter(self.history.encoding)(text)
 
     def cost(self, line: Line) -> int:
-        return label_tokens(line.speaker) + self.count(line.text) + (1 + self.count(line.remark) if line.remark else 0)
+        """Only a user's line usually needs its turn's number."""
+        label, caption = 7 if line.speaker == "user" else 4, line.caption
+        return label + self.count(line.text) + (1 + self.count(caption) if caption else 0)
 
     def allows(self, text: str) -> bool:
         return not self.discards or not is_discarded(text, self.discards)
 
-    def span(
-        self,
-        layer: Layer,
-        at: int,
-        start: int,
-        text: str,
-        reason: str,
-        *,
-        score: int = 0,
-        remark: str = "",
-        changed: bool = False,
-    ) -> Line:
-        speaker = self.history.messages[at].speaker
-        remark = ", ".join(filter(None, [self._date(at), remark]))
-        return Line(layer, text, speaker, self.history.turns[at], at, start, "", score, reason, remark, changed=changed)
+    def allows_line(self, line: Line) -> bool:
+        """Part of a discarded sentence is discarded too."""
+        if not self.discards or not line.text:
+            return True
+        text = self.history.messages[line.message].quotable
+        start, end = around(text, line.start, line.end - 1, LONGEST_SENTENCE)
+        return self.allows(text[min(start, line.start) : max(end, line.end)])
 
-    def item(self, layer: Layer, item: Item, reason: str, score: int = 0) -> Line:
-        """The item as it stands now: a replaced value is blanked, and any other change is pointed at."""
-        text, remarks = item.said.text, []
-        for change in self.ledger.changed.get(item.number, ()):
-            remarks.append(f"{change.kind} at turn {self.ledger.items[change.new].turn}")
-            if change.kind == "replaced":
-                text = whole_value(change.value).sub(REPLACED, text)
-        remark = ", ".join(dict.fromkeys(remarks))
-        return self.span(
-            layer, item.message, item.said.start, text, reason, score=score, remark=remark, changed=bool(remarks)
+    def line(self, layer: Layer, at: int, span: Span, reason: str, score: int = 0) -> Line:
+        """The span alone."""
+        message, (start, end) = self.history.messages[at], span
+        whole, sender = message.quotable, sender_of(message, start)
+        text = whole[start:end]
+        is_named = message.name or (sender not in text[: len(sender) + 1] and self._recurs(sender))
+        return Line(
+            layer,
+            text,
+            message.speaker,
+            self.history.turns[at],
+            at,
+            start,
+            score=score,
+            reason=reason,
+            is_excerpt=len(text.strip()) < len(whole.strip()),
+            sender=sender[:40] if is_named else "",
+            date=self._date(at),
+            attachments=message.attachments,
         )
 
-    def overriding(self, at: int, text: str) -> list[Item]:
-        """The later items without which `text`, from message `at`, would mislead."""
+    def quotation(self, layer: Layer, at: int, span: Span, reason: str, score: int = 0) -> list[Line]:
+        """The span, or all of a short message, after the lines that it needs: none of them needs a later one."""
+        lines = self._widened(layer, at, span, reason, score)
+        seen = {(line.message, line.start, line.end) for line in lines}
+        for line in lines:  # which grows
+            is_needed = line.message != at
+            linked = (
+                self.overriding(line.message, line.text, only_likely=is_needed) if len(lines) < _MOST_LINKED else []
+            )
+            why = f"may override turn {line.turn}"
+            needed = [new for item in linked for new in self._widened(layer, item.message, item.span, why)]
+            context = (self.line(layer, *place) for place in self._context_of(line))
+            for new in [*needed, *(new for new in context if self.allows_line(new))]:
+                if (new.message, new.start, new.end) not in seen:
+                    seen.add((new.message, new.start, new.end))
+                    lines.append(new)
+            # What it was corrected to has been discarded, so it must not come back as if it still held.
+            if not all(self.allows(item.said.text) for item in linked):
+                return []
+        return sorted(lines, key=lambda line: (-line.message, -line.start))
+
+    def whole(self, layer: Layer, at: int, reason: str) -> list[Line]:
+        return self.quotation(layer, at, self._whole_span(at), reason)
+
+    def overriding(self, at: int, text: str, *, only_likely: bool = False) -> list[Item]:
+        """The later items without which `text`, from message `at`, might mislead."""
         items, found = self.ledger.items, set()
         for change in self.ledger.changes_near(at, text):
             old, new = items[change.old], items[change.new]
             # "2" or "red" may have meant something else before; a long value cannot have.
             in_reach = (at >= old.message or len(change.value) >= _DISTINCTIVE_CHARS) and at < new.message
+            if only_likely and change.kind == "amended":
+                continue
             if in_reach and (holds(text, change.value) if change.value else at <= old.message + 1):
                 found.update(self.ledger.onward(change))
         return [items[number] for number in sorted(found)]
+
+    def _whole_span(self, at: int) -> Span:
+        text = self.history.messages[at].quotable
+        return next(passages(text, len(text)), (0, 0))
+
+    def _widened(self, layer: Layer, at: int, span: Span, reason: str, score: int = 0) -> list[Line]:
+        """Of a span with something discarded in it, the other sentences."""
+        message = self.history.messages[at]
+        line = self.line(layer, at, self._whole_span(at) if is_short(message) else span, reason, score)
+        if self.allows_line(line):
+            return [line] if line.text or line.attachments else []
+        parts = (
+            self.line(layer, at, part, reason, score) for part in sentences(message.quotable, line.start, line.end)
+        )
+        return [part for part in parts if self.allows_line(part)]
+
+    def _context_of(self, line: Line) -> list[tuple[int, Span, str]]:
+        """A demand travels with the start of its reply, which may have refused it; an id, with its status."""
+        messages, at = self.history.messages, line.message
+        if messages[at].is_result and line.is_excerpt:
+            return [(at, span, "says how the call went") for span in telling_spans(messages[at].quotable, is_read=True)]
+        reply = messages[at + 1] if line.speaker == "user" and at + 1 < len(messages) else None
+        if reply is None or reply.role != "assistant" or reply.calls or not reply.text.strip() or command_in(reply):
+            return []
+        if len(reply.text) < _REPLY_CHARS and has_cue("acknowledgement", reply.text):
+            return []
+        opening = sentences(reply.text, 0, min(len(reply.text), _REFUSAL_CHARS))
+        refusal = next((end for start, end in opening if has_cue("refusal", reply.text[start:end])), 0)
+        if not refusal and ("?" in line.text or "？" in line.text) and not has_cue("standing", line.text):
+            return []
+        start, end = start_of(reply.text, _REPLY_CHARS)
+        return [(at + 1, (start, max(end, refusal)), f"the reply at turn {line.turn}")]
+
+    def _recurs(self, sender: str) -> bool:
+        return self._senders[sender] > 1
+
+    @lazy
+    def _senders(self) -> Counter[str]:
+        return Counter(map(sender_of, self.history.messages))
 
     def _date(self, at: int) -> str:
         """Dates appear once a conversation spans days."""
         entry = entry_at(self.timeline, at)
         return day(entry.at) if entry and self.timeline[0].at // 86400 != self.now // 86400 else ""
+
+
+def joined(lines: Sequence[Line], history: History) -> list[Line]:
+    """Neighbouring and overlapping spans of one message as one line. `lines` are in the order of the prompt."""
+    result: list[Line] = []
+    for line in lines:
+        last = result[-1] if result else None
+        if (
+            last
+            and last.is_span
+            and line.is_span
+            and (last.message, last.sender, last.source, line.source) == (line.message, line.sender, "", "")
+        ):
+            text = history.messages[line.message].quotable
+            if not text[last.end : line.start].strip():
+                both = text[last.start : max(last.end, line.end)]
+                is_excerpt = len(both) < len(text.strip())
+                result[-1] = replace(last, text=both, score=max(last.score, line.score), is_excerpt=is_excerpt)
+                continue
+        result.append(line)
+    return result

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.extraction.ledger import Ledger
-from ctxfold.policies.memory.quoting import Quoter
+from ctxfold.policies.memory.quoting import Quoter, joined
 from ctxfold.policies.state.lines import Line
+from ctxfold.policies.state.render import ordered
 
 _MOST_ITEMS = 12
 _NAME_CHARS = 60
@@ -44,5 +45,8 @@ def _lines(history: History, ledger: Ledger, numbers: list[int]) -> tuple[Line, 
     fresh = (number for number in numbers if number not in ledger.repeated)
     best = sorted(fresh, key=lambda number: -ledger.items[number].importance)[:_MOST_ITEMS]
     quoter = Quoter(history, ledger)
-    with_corrections = sorted({member for number in best for member in ledger.linked(number)})
-    return tuple(quoter.item("scene", ledger.items[number], "a restored snapshot") for number in with_corrections)
+    items = map(ledger.items.__getitem__, best)
+    quoted = [
+        line for item in items for line in quoter.quotation("scene", item.message, item.span, "a restored snapshot")
+    ]
+    return tuple(joined(ordered(quoted), history))

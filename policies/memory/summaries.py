@@ -15,7 +15,7 @@ from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.extras import Discard, ModelSummary
 from ctxfold.policies.state.lines import Line
 from ctxfold.policies.state.render import render
-from ctxfold.policies.text.lexicon import lexicon, plain
+from ctxfold.policies.text.lexicon import has_cue, plain, scan
 from ctxfold.policies.text.matching import holds, whole_value
 from ctxfold.policies.text.split import sentences
 from ctxfold.policies.text.terms import terms
@@ -79,7 +79,7 @@ def summary_prompt(
         {"role": "system", "content": _INSTRUCTIONS.format(tokens=tokens)},
         {
             "role": "user",
-            "content": render("note", [line for line in lines if not is_discarded(line.text, discards)], 0),
+            "content": render("note", [line for line in lines if not is_discarded(line.text, discards)]),
         },
     ]
 
@@ -94,7 +94,7 @@ def checked_summary(answer: str, complete: bool, history: History, job: Job, pol
     if counter(history.encoding)(text) >= history.tokens(job.start, job.end):
         raise Rejected("it is no shorter than its source")
     messages = history.messages[job.start : job.end]
-    source = plain("\n".join(m.text_and_arguments for m in messages))
+    source = plain("\n".join(m.quotable for m in messages))
     for value in _values(_LIST_NUMBER.sub("", text)):
         if not holds(source, value):
             raise Rejected(f"it holds {value!r}, which its source does not")
@@ -141,7 +141,7 @@ def _misleads(summary: ModelSummary, change: Change, ledger: Ledger) -> bool:
     old, new, text = ledger.items[change.old], ledger.items[change.new], plain(summary.text)
     if change.kind == "withdrawn":
         mentions = 2 * len(set(old.said.terms).intersection(terms(text))) >= len(set(old.said.terms)) > 0
-        called_off = new.message < summary.end and any(lexicon().has(cue, text) for cue in ("negation", "withdrawal"))
+        called_off = new.message < summary.end and any(has_cue(cue, text) for cue in ("negation", "withdrawal"))
         return mentions and not called_off
     value = plain(change.value)
     if not value or not holds(text, value):
@@ -162,7 +162,7 @@ def _neighbours(text: str, value: str) -> Iterator[set[int]]:
 
 def _values(text: str) -> list[str]:
     """Numbers, ids and dates, also those that are written in words."""
-    found = [value for start, end in sentences(text) for value in lexicon().scan(text[start:end]).values]
+    found = [value for start, end in sentences(text) for value in scan(text[start:end]).values]
     in_words = [value.text for value in found if value.kind == "date" or not value.text.isascii()]
     return [*_NUMBER.findall(plain(text)), *map(plain, in_words)]
 
@@ -172,7 +172,7 @@ def _accepted_facts(answer: str, history: History, job: Job, policy: Policy) -> 
     stated = [
         Line("fact", said.text, "user", history.turns[at], at, said.start, reason="proposed by the summariser")
         for at in range(job.start, job.end)
-        for said in statements(history.messages[at], policy)
+        for said in statements(history, at, policy)
         if said.own and "question" not in said.cues
     ]
     for proposal in _PROPOSED.findall(answer)[:_MOST_PROPOSED]:
@@ -192,5 +192,5 @@ def _omissions(text: str, history: History, job: Job, ledger: Ledger) -> Iterato
             if (at, start) not in recorded:
                 said = plain(message.text[start:end])
                 yield from (number for number in _NUMBER.findall(said) if not holds(text, number))
-                if lexicon().has("negation", said) and not lexicon().has("negation", text):
+                if has_cue("negation", said) and not has_cue("negation", text):
                     yield said

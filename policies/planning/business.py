@@ -1,6 +1,7 @@
 """Lines that the application sets: business state and facts."""
 
 import msgspec
+from msgspec.structs import replace
 
 from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.extras import Business, Extras
@@ -22,10 +23,12 @@ def state_line(extras: Extras, policy: Policy, previous: State, turn: int) -> Li
     if shown and shown.text == text:
         return shown
     set_at = turn if business.turn is None else min(business.turn, turn)
-    when = "with this turn" if business.turn is None else "after this turn" if set_at else "before turn 1"
-    replaces = ", replacing any state above" if shown else ""
-    remark = f"set {when}{replaces}"
-    return Line("state", text, "application", set_at, reason="business state", remark=remark, source=STATE_SOURCE)
+    line = Line(
+        "state", text, "application", set_at, reason="business state", source=STATE_SOURCE, replaces=bool(shown)
+    )
+    return replace(
+        line, set_at="this turn" if business.turn is None else "after this turn" if set_at else "before turn 1"
+    )
 
 
 def shown_state(state: State) -> Line | None:

@@ -7,12 +7,12 @@ from typing import Literal
 from ctxfold.policies.conversation.cuts import Cut
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.extraction.ledger import Ledger, ledger_of
-from ctxfold.policies.memory.quoting import Quoter
+from ctxfold.policies.memory.quoting import Quoter, joined
 from ctxfold.policies.planning.budget import Limits
 from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.extras import Extras
 from ctxfold.policies.state.lines import Line
-from ctxfold.policies.state.render import ordered, render
+from ctxfold.policies.state.render import ordered, texts_around
 from ctxfold.policies.state.state import Block, State, TimelineEntry
 from ctxfold.policies.text.tokens import counter
 
@@ -51,19 +51,19 @@ class Draft:
     def block(
         self, kind: Literal["memory", "note"], lines: Sequence[Line], room: int, at: int, through: int = 0
     ) -> Block:
-        """`lines` come most important first. Their costs were estimates, so the last ones go if they overshoot."""
+        """`lines` come most important first. Their costs were estimates, so the last ones go if they overshoot.
+
+        A line comes after those that it must not be read without, so it goes before they do.
+        """
         count, kept = counter(self.history.encoding), list(lines)
         while True:
-            final = ordered(kept)
-            tokens = count(render(kind, final, through))
+            final = tuple(joined(ordered(kept), self.history))
+            tokens = sum(map(count, texts_around(kind, final, at, through)))
             over = tokens - room
             if over <= 0 or not _can_shrink(kept):
-                return Block(kind, at, final, tokens, through)
+                return Block(kind, at, final, tokens, through, is_in_order=True)
             while over > 0 and _can_shrink(kept):
                 over -= count(kept.pop().text) + 4
-            # A statement that points at its correction must not stay without it.
-            while _can_shrink(kept) and kept[-1].changed:
-                kept.pop()
 
 
 def _can_shrink(lines: Sequence[Line]) -> bool:

@@ -8,6 +8,7 @@ from ctxfold.policies.conversation.cuts import Cut, cuts
 from ctxfold.policies.extraction.lifecycle import Scorer
 from ctxfold.policies.memory.compose import MemoryBuilder
 from ctxfold.policies.memory.quoting import is_discarded
+from ctxfold.policies.memory.selection import Selection
 from ctxfold.policies.planning.draft import FRAME_TOKENS, Draft
 from ctxfold.policies.state.lines import Line
 from ctxfold.policies.state.state import Fold, State
@@ -37,23 +38,29 @@ def make_fold(
     reserved = sum(count(line.text) + 20 for line in given) + FRAME_TOKENS
     earliest = max(earliest, _after_discards(draft))
     cut = keep if keep and keep.carrier >= earliest else _choose_cut(draft, earliest, reserved)
-    cut = cut._replace(opening_kept=_opening_kept(draft, cut, earliest, seen))
+    cut = _with_task_cached(draft, cut, earliest) or cut._replace(
+        opening_kept=_opening_kept(draft, cut, earliest, seen)
+    )
     clips = _clips(draft, cut, reserved if given else 0)
     room = draft.allowed - limits.fixed - cut.tokens(history) + sum(clip[2] for clip in clips)
     lines, unpinned = given, 0
     if "summarise" in draft.policy.strategies and room > reserved:
-        recent = cut.tokens(history) - draft.deepest.tokens(history)
-        depth = int(draft.policy.fold.depth * limits.working_memory)
+        recent = history.tokens(cut.kept, draft.deepest.kept)
+        # A task that stays whole leaves less to share out.
+        task = cut.tokens(history) - history.tokens(cut.kept)
+        free = max(limits.working_memory - task, limits.working_memory // 2)
+        depth = int(draft.policy.fold.depth * free)
         quoter = draft.quoter(seen)
         asked = set(terms(query_text(history.messages[draft.deepest.carrier].text)))
         scorer = Scorer(quoter.ledger, draft.policy, history.turn, asked, draft.timeline, draft.extras.now)
-        builder = MemoryBuilder(quoter, scorer, cut, limits.working_memory, (room - reserved) * 3 // 4)
+        selection = Selection(quoter, (room - reserved) * 4 // 5, cut.keeps)
+        builder = MemoryBuilder(selection, scorer, cut, free)
         if quoter.ledger.segments:
             builder.compose(max(depth - recent, depth // 2), _carried_profile(draft, previous), draft.extras.summaries)
-        lines, unpinned = given + builder.lines, builder.unpinned
+        lines, unpinned = given + selection.lines, builder.unpinned
     through = history.turns[cut.kept] - 1 if cut.carrier == cut.kept else 0
     memory = draft.block("memory", lines, room, cut.carrier, through)
-    return Fold(memory, cut.kept, seen, reason, discard_ids(draft), clips, unpinned, cut.opening_kept, previous.noted)
+    return Fold(memory, cut.kept, seen, reason, discard_ids(draft), clips, unpinned, cut.opening_kept)
 
 
 def discard_ids(draft: Draft) -> str:
@@ -66,7 +73,7 @@ def _choose_cut(draft: Draft, earliest: int, reserved: int) -> Cut:
     whole = draft.deepest.tokens(history)
     free = draft.allowed - limits.fixed - whole
     # In a tool loop the ledgers of calls and files say more for their tokens than whole results do.
-    previous_room = min(free * (0.27 if draft.in_tool_loop else 0.5), free - reserved)
+    previous_room = min(max(free * (0.27 if draft.in_tool_loop else 0.5), _quarter(draft)), free - reserved)
     share = min(policy.layers.recent, policy.fold.depth) * limits.working_memory
     if draft.in_tool_loop and "summarise" in policy.strategies:
         share /= 5
@@ -82,6 +89,11 @@ def _choose_cut(draft: Draft, earliest: int, reserved: int) -> Cut:
     return chosen
 
 
+def _quarter(draft: Draft) -> float:
+    """A previous exchange of up to a quarter of what the instructions and the newest step leave always stays."""
+    return 0.27 * (draft.allowed - draft.limits.fixed - draft.history.tokens(draft.deepest.kept))
+
+
 def _opening_kept(draft: Draft, cut: Cut, earliest: int, seen: int) -> int:
     """Caches that match whole earlier requests keep long instructions only while the first request stays a prefix.
 
@@ -95,6 +107,19 @@ def _opening_kept(draft: Draft, cut: Cut, earliest: int, seen: int) -> int:
     if not is_worth_it or [message.role for message in opening] != ["user", "assistant", "user"]:
         return 0
     return 0 if draft.quoter(seen).overriding(0, opening[0].text) else 2
+
+
+def _with_task_cached(draft: Draft, cut: Cut, earliest: int) -> Cut | None:
+    """Where output comes as a user's message, the memory can stand in front of one, and a long task stays as it was."""
+    history, messages = draft.history, draft.history.messages
+    if earliest or cut.kept < 3 or not messages[2].as_sent or draft.limits.fixed + messages[0].tokens < CACHE_MINIMUM:
+        return None
+    output = cut.kept + 1
+    if cut.carrier == 0 and not (output < len(messages) - 1 and messages[output].as_sent):
+        return None
+    cached = cut._replace(opening_kept=2) if cut.carrier else Cut(output, output, opening_kept=2)
+    leaves_room = cached.tokens(history) <= max(cut.tokens(history), (draft.allowed - draft.limits.fixed) * 7 // 8)
+    return cached if leaves_room and messages[1].tokens <= messages[0].tokens / 3 else None
 
 
 def _after_discards(draft: Draft) -> int:

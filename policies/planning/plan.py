@@ -39,6 +39,7 @@ class Plan:
     tokens_in: int
     tokens_sent: int
     budget: int
+    refers_back: bool = False  # so that better embeddings might find more
 
     def states_to_store(self, history: History, previous: State) -> list[tuple[bytes, State]]:
         """Each with the node that it goes under. A request starts from the deepest state on its own path.
@@ -83,7 +84,17 @@ def plan(request: Request, history: History, previous: State, policy: Policy, ex
         state = note.noted_state()
     action: Action = "folded" if fold else "appended" if state.blocks else "passed"
     reason = fold.reason if fold else "it fits"
-    return Plan(action, reason, _parts(history, state), state, shared, tokens_in, draft.size(state), limits.budget)
+    return Plan(
+        action,
+        reason,
+        _parts(history, state),
+        state,
+        shared,
+        tokens_in,
+        draft.size(state),
+        limits.budget,
+        bool(note and note.refers_back),
+    )
 
 
 def body_of(request: Request, history: History, planned: Plan) -> bytes:
@@ -106,7 +117,7 @@ def _applies(fold: Fold, history: History) -> bool:
     if fold.kept >= len(history):
         return False
     first = history.messages[fold.kept]
-    return first.opens_turn if fold.carrier == fold.kept else first.role == "assistant"
+    return (first.as_sent or first).opens_turn if fold.carrier == fold.kept else first.role == "assistant"
 
 
 def _due_fold(draft: Draft, state: State) -> Fold | None:
@@ -139,7 +150,7 @@ def _note_builder(draft: Draft, state: State) -> NoteBuilder | None:
 
 
 def _needs_room(draft: Draft, note: NoteBuilder) -> bool:
-    return note.needed_tokens > note.room and not _has_just_folded(draft, note.state) and draft.deepest.carrier > 0
+    return note.is_cramped and not _has_just_folded(draft, note.state) and draft.deepest.carrier > 0
 
 
 def _is_outdated(draft: Draft, state: State) -> bool:
@@ -191,13 +202,14 @@ def _parts(history: History, state: State) -> list[tuple[int, bytes | None]]:
     positions = state.positions(history)
     if not state.blocks:
         return [(at, None) for at in positions]
-    prefixes = state.added_texts()
+    added = state.added_texts()
     clips = {at: chars for at, chars, _ in fold.clips} if fold else {}
     parts: list[tuple[int, bytes | None]] = []
     for at in positions:
         strip = messages[at].signed and fold is not None and at < fold.seen  # signed under the prefix before the fold
-        if strip or prefixes.get(at) or at in clips:
-            parts.append((at, history.rewritten(at, Rewrite(prefixes.get(at, ""), strip, clips.get(at, 0)))))
+        front, behind = added.get(at, ("", ""))
+        if strip or front or behind or at in clips:
+            parts.append((at, history.rewritten(at, Rewrite(front, strip, clips.get(at, 0), behind))))
         else:
             parts.append((at, None))
     return parts

@@ -1,9 +1,9 @@
 """Loading the bundled data ahead of the first request."""
 
-from ctxfold.policies.ranking.question import read_question
+from ctxfold.policies.ranking.model import fitted
 from ctxfold.policies.settings.policy import preset
 from ctxfold.policies.text.embedding import embed
-from ctxfold.policies.text.lexicon import lexicon
+from ctxfold.policies.text.lexicon import scan
 from ctxfold.policies.text.terms import terms
 from ctxfold.policies.text.tokens import counter
 
@@ -13,5 +13,5 @@ def warm_up() -> None:
     counter(preset("default").budget.encoding)(sample)
     embed([sample])
     terms(sample)
-    lexicon().scan(sample)
-    read_question(sample)
+    scan(sample)
+    fitted()

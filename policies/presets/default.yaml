@@ -24,11 +24,12 @@ layers:
   recent: 0.1                    # verbatim turns; the previous exchange stays even when it is larger
   pinned: 0.3                    # standing rules and pinned fields; these alone may exceed `fold.depth`
   preferences: 0.1
-  facts: 0.07
-  summary: 0.03
-  calls: 0.5                     # tool calls and the ids that they returned
-  files: 0.21                    # the file regions that an agent is working on
-  recall: 0.45                   # the note on the newest turn
+  facts: 0.3                     # all that the user typed, or else what may be needed later
+  summary: 0.03                  # the opening message, and what is still open
+  calls: 0.08                    # the trail of an agent's steps
+  names: 0.05                    # code names that an agent may use again
+  files: 0.24                    # the file regions that an agent is working on
+  recall: 0.75                   # the note on the newest turn
 
 memory:
   keep_above: 60                 # items that score more stay verbatim
@@ -52,10 +53,15 @@ summary:
 
 recall:
   max_tokens: 3000
-  gate: true                     # spend on recall only when folded passages answer better than visible ones
+  price: 0.08                    # quote what has this chance of being needed for each 1,000 tokens; lower recalls more
+  gate: true                     # false ignores the price, so that every turn fills its note
   embeddings: 0.5                # weight of meaning against words; 0 is lexical only
-  first_person: 1.8              # how much more a speaker's statements about themselves count
-  neighbours: 0.7                # credit that a match passes to the messages around it
+
+# Names to add to the built-in ones. * matches anything.
+tools:
+  instructions: []               # tools and files whose result instructs the agent, such as skill or AGENTS.md
+  reports: []                    # tools whose result cannot be fetched again, such as a sub-agent's
+  read_only: []                  # tools and shell programs that change no file
 
 state:
   required: []                   # business-state fields that show as unknown until they are set

@@ -1,13 +1,7 @@
-# Questions and answers: little is pinned, and earlier ground is covered by layered summaries and recall.
+# Questions with long answers: the asker's own words are kept, and old answers are left to recall.
 name: qa
 budget:
-  working_memory: 3000
-layers:
-  preferences: 0.05
-  summary: 0.2
-memory:
-  keep_above: 50
-  pinned_fields: [name]
+  working_memory: 8000
 summary:
   tokens: 300
   levels: 3

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.message import Message
+from ctxfold.policies.conversation.passages import is_short
 from ctxfold.policies.extraction.items import Item
 from ctxfold.policies.extraction.ledger import Ledger, ledger_of
 from ctxfold.policies.extraction.lifecycle import Scorer
@@ -70,9 +72,9 @@ class Profile:
     def facts(self, policy: Policy, now: float) -> list[Item]:
         """The lasting statements that still hold. One that corrects a lasting statement lasts too."""
         ledger, first = self.ledger(policy), self.expired(policy, now)
-        lasting = {item.number for item in ledger.items if lasts(item.said)}
+        lasting = {item.number for item in ledger.items if lasts(item.said, self.history.messages[item.message])}
         for change in ledger.changes:
-            if change.old in lasting and change.kind != "withdrawn":
+            if change.old in lasting and is_short(self.history.messages[ledger.items[change.new].message]):
                 lasting.add(change.new)
         scorer = Scorer(ledger, policy, self.history.turn, set())
         return [
@@ -82,7 +84,7 @@ class Profile:
         ]
 
 
-def lasts(statement: Statement) -> bool:
-    """Whether it is the user's own identity, preference, standing rule or decision."""
+def lasts(statement: Statement, message: Message) -> bool:
+    """Whether it is the user's own identity, preference, rule or decision. A long message may be a pasted page."""
     is_decision = "decision" in statement.cues and "question" not in statement.cues
-    return statement.own and (statement.lasting or is_decision)
+    return is_short(message) and statement.own and (statement.lasting or is_decision)

@@ -2,40 +2,44 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ctxfold.policies.caching import lazy
 from ctxfold.policies.conversation.history import History
-from ctxfold.policies.conversation.message import Message
 from ctxfold.policies.conversation.passages import passages
-from ctxfold.policies.extraction.statements import SHORT_REPLY_CHARS
+from ctxfold.policies.conversation.speakers import own_span, sender_of
+from ctxfold.policies.ranking.model import Floats, words_of
 from ctxfold.policies.text.embedding import DIMENSIONS, Vectors, embed
-from ctxfold.policies.text.lexicon import lexicon
+from ctxfold.policies.text.lexicon import has_cue
 
-Floats = NDArray[np.float64]
-
-MESSAGE, START, END, TOKENS, LENGTH, VOICE, FIGURES = range(7)
-# Voices: a long reply or a tool's output; something said in conversation; a speaker on themselves.
-EXPOSITION, TALK, PERSONAL = range(3)
+ROWS = 12
+MESSAGE, START, END, TOKENS, LENGTH, WHOLE_TOKENS, ROLE, SENDER, FIRST_PERSON, FIGURES, ASKS, TURN = range(ROWS)
+USER, ASSISTANT, OTHER = range(3)
 
 _K1, _B = 1.2, 0.5
 # A posting packs a term, a passage and the term's count there, so that one sorted array is the whole inverted index.
 _TERM_SHIFT, _PASSAGE_SHIFT, _COUNT_MASK = 31, 6, 63
 _BELOW_TERM = (1 << _TERM_SHIFT) - 1
 _BATCH_MESSAGES = 256
+_RECURRING = 3
+_TALK_TOKENS = 150
 _DIGIT = re.compile(r"\d")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Index:
     end: int
     table: NDArray[np.int32]  # a column per passage, with the rows named above
     postings: NDArray[np.int64]
     vectors: Vectors
+    senders: Counter[str]  # by the messages that each wrote
 
     def __len__(self) -> int:
         return int(self.table.shape[1])
@@ -53,34 +57,67 @@ class Index:
         edges = [edge for term in terms for edge in (term << _TERM_SHIFT, term << _TERM_SHIFT | _BELOW_TERM)]
         bounds = self.postings.searchsorted(np.array(edges, np.int64)).tolist()
         stretches = [self.postings[low:high] for low, high in zip(bounds[::2], bounds[1::2], strict=True)]
-        counts = list(map(len, stretches))
-        weights = list(map(self.weight, counts))
+        holders = list(map(len, stretches))
         hits = np.concatenate([self.postings[:0], *stretches]) & _BELOW_TERM
-        return Match(self, dict(zip(terms, weights, strict=True)), hits, np.array(weights).repeat(counts))
+        passage, frequency = hits >> _PASSAGE_SHIFT, hits & _COUNT_MASK
+        saturated = frequency * (_K1 + 1) / (frequency + _K1 * (1 - _B + _B * self._relative_lengths[passage]))
+        return Match(len(self), np.array(list(map(self.weight, holders))), np.array(holders, int), passage, saturated)
+
+    @lazy
+    def speakers(self) -> frozenset[str]:
+        """The words of the names of those who wrote several messages."""
+        return frozenset(word for name, count in self.senders.items() if count >= _RECURRING for word in words_of(name))
+
+    @lazy
+    def rarity(self) -> Floats:
+        """For each passage, how rare its words are on average: 1 where no other passage has any of them."""
+        terms = self.postings >> _TERM_SHIFT
+        holders = np.diff(np.flatnonzero(np.diff(terms, prepend=-1, append=-1)))
+        weights = np.log(1 + (len(self) - holders + 0.5) / (holders + 0.5)).repeat(holders) / self.weight(1)
+        passage = (self.postings & _BELOW_TERM) >> _PASSAGE_SHIFT
+        rarity: Floats = np.bincount(passage, weights, len(self)) / np.bincount(passage, minlength=len(self)).clip(1)
+        return rarity
+
+    @lazy
+    def tokens_passed(self) -> NDArray[np.int64]:
+        return np.cumsum(self.table[TOKENS], dtype=np.int64)
+
+    @lazy
+    def is_talk(self) -> NDArray[np.bool_]:
+        """Whether each passage is said in conversation, and not part of a long answer or a tool's output."""
+        role, tokens = self.table[ROLE], self.table[WHOLE_TOKENS]
+        typed = tokens[role == USER]
+        longest_reply = max(_TALK_TOKENS, 2 * int(np.median(typed)) if len(typed) else 0)
+        talks: NDArray[np.bool_] = (role == USER) | ((role == ASSISTANT) & (tokens <= longest_reply))
+        return talks
+
+    @lazy
+    def _relative_lengths(self) -> Floats:
+        lengths: Floats = self.table[LENGTH] * (len(self) / max(1, int(self.table[LENGTH].sum())))
+        return lengths
 
 
 class Match(NamedTuple):
-    """Where the terms of a question occur."""
+    """Where some terms occur. Each method takes how much each term counts."""
 
-    source: Index
-    weights: dict[int, float]  # by term
-    hits: NDArray[np.int64]  # postings without their terms
-    hit_weights: Floats
+    passages: int
+    rarities: Floats  # by term
+    holders: NDArray[np.int64]  # by term
+    hit_passages: NDArray[np.int64]
+    hit_frequencies: Floats
 
-    def held(self) -> Floats:
-        """For each passage, the summed weight of the terms that it holds."""
-        return self._by_passage(self.hit_weights)
+    def held(self, shares: Floats) -> Floats:
+        """For each passage, the summed rarity of the terms that it holds."""
+        return self._by_passage((self.rarities * shares).repeat(self.holders))
 
-    def bm25(self) -> Floats:
-        frequency, lengths = self.hits & _COUNT_MASK, self.source.table[LENGTH]
-        relative = lengths[self.hits >> _PASSAGE_SHIFT] * (len(lengths) / max(1, int(lengths.sum())))
-        return self._by_passage(self.hit_weights * frequency * (_K1 + 1) / (frequency + _K1 * (1 - _B + _B * relative)))
+    def bm25(self, shares: Floats) -> Floats:
+        return self._by_passage((self.rarities * shares).repeat(self.holders) * self.hit_frequencies)
 
     def _by_passage(self, values: Floats) -> Floats:
-        return np.asarray(np.bincount(self.hits >> _PASSAGE_SHIFT, values, len(self.source)), np.float64)
+        return np.asarray(np.bincount(self.hit_passages, values, self.passages), np.float64)
 
 
-_EMPTY = Index(0, np.zeros((7, 0), np.int32), np.zeros(0, np.int64), np.zeros((0, DIMENSIONS), np.int8))
+_EMPTY = Index(0, np.zeros((ROWS, 0), np.int32), np.zeros(0, np.int64), np.zeros((0, DIMENSIONS), np.int8), Counter())
 
 
 def indexed_messages(history: History) -> int:
@@ -93,35 +130,55 @@ def index_of(history: History, end: int) -> Index:
         # In batches, so that no single call holds the interpreter for long.
         parts, size = [index], len(index)
         for start in range(index.end, end, _BATCH_MESSAGES):
-            parts.append(_part(history.messages, start, min(end, start + _BATCH_MESSAGES), size))
+            parts.append(_part(history, start, min(end, start + _BATCH_MESSAGES), size))
             size += len(parts[-1])
         postings = np.concatenate([part.postings for part in parts])
         postings.sort(kind="stable")  # merges the sorted runs
         table = np.concatenate([part.table for part in parts], axis=1)
-        index = Index(end, table, postings, np.concatenate([part.vectors for part in parts]))
+        senders = sum((part.senders for part in parts), Counter[str]())
+        index = Index(end, table, postings, np.concatenate([part.vectors for part in parts]), senders)
         history.memo.put(Index, index)
     return index
 
 
 def passage_texts(history: History, end: int) -> list[str]:
     """In the order of the index."""
-    return [m.text[p.start : p.end] for m in history.messages[:end] for p in passages(m)]
+    return [m.quotable[p.start : p.end] for m in history.messages[:end] for p in passages(m)]
 
 
-def _part(messages: Sequence[Message], start: int, end: int, first: int) -> Index:
-    rows, texts, terms = [], [], bytearray()
+def sender_code(name: str) -> int:
+    return crc32(words[0].encode()) >> 1 if (words := words_of(name)) else 0
+
+
+def _part(history: History, start: int, end: int, first: int) -> Index:
+    rows, texts, terms, senders = [], [], bytearray(), Counter[str]()
     for at in range(start, end):
-        message = messages[at]
-        talks = message.role == "user" or (message.role == "assistant" and len(message.text) <= SHORT_REPLY_CHARS)
-        for passage in passages(message):
-            text = message.text[passage.start : passage.end]
-            voice = (PERSONAL if lexicon().has("first_person", text) else TALK) if talks else EXPOSITION
-            tokens = max(1, min(2 * len(text), (message.tokens - 4) * len(text) // len(message.text)))
-            rows.append((at, passage.start, passage.end, tokens, len(passage.terms), voice, bool(_DIGIT.search(text))))
+        message, (own_start, own_end) = history.messages[at], own_span(history, at)
+        whole, role = message.quotable, {"user": USER, "assistant": ASSISTANT}.get(message.role, OTHER)
+        senders.update(filter(None, [sender := sender_of(message)]))
+        for low, high, held in passages(message):
+            text = whole[max(low, own_start) : min(high, own_end)] if role == USER else whole[low:high]
+            tokens = max(1, min(2 * (high - low), (message.tokens - 4) * (high - low) // len(whole)))
+            is_personal = role != OTHER and has_cue("first_person", text)
+            traits = is_personal, bool(_DIGIT.search(text)), "?" in text or "？" in text
+            rows.append(
+                (
+                    at,
+                    low,
+                    high,
+                    tokens,
+                    len(held),
+                    message.tokens,
+                    role,
+                    sender_code(sender),
+                    *traits,
+                    history.turns[at],
+                )
+            )
             texts.append(text)
-            terms += passage.terms
-    table = np.array(rows, np.int32).reshape(-1, 7).T
+            terms += held
+    table = np.array(rows, np.int32).reshape(-1, ROWS).T
     owners = np.repeat(np.arange(first, first + len(rows)), table[LENGTH])
     pairs = np.frombuffer(terms, np.uint32).astype(np.int64) << _TERM_SHIFT | owners << _PASSAGE_SHIFT
     distinct, counts = np.unique(pairs, return_counts=True)
-    return Index(end, table, distinct | np.minimum(counts, _COUNT_MASK), embed(texts))
+    return Index(end, table, distinct | np.minimum(counts, _COUNT_MASK), embed(texts), senders)

@@ -51,6 +51,7 @@ class Layers(Settings, frozen=True):
     summary: Share
     calls: Share
     files: Share
+    names: Share
     recall: Share
 
 
@@ -98,8 +99,23 @@ class Recall(Settings, frozen=True):
     max_tokens: Count
     gate: bool
     embeddings: Share
-    first_person: Annotated[float, msgspec.Meta(ge=1, le=10)]
-    neighbours: Share
+    price: Annotated[float, msgspec.Meta(gt=0, le=1)]
+
+    @property
+    def token_price(self) -> float:
+        """The chance of being needed that earns one token its place in a note."""
+        return self.price / 1000 * self.gate
+
+    @property
+    def trust(self) -> float:
+        """In embeddings, against the weight that they had when the model was fitted."""
+        return min(1, 2 * self.embeddings)
+
+
+class Tools(Settings, frozen=True):
+    instructions: tuple[str, ...]
+    reports: tuple[str, ...]
+    read_only: tuple[str, ...]
 
 
 class BusinessState(Settings, frozen=True):
@@ -123,6 +139,7 @@ class Policy(Settings, frozen=True, dict=True):
     scenes: Scenes
     summary: Summary
     recall: Recall
+    tools: Tools
     state: BusinessState
     profile: ProfileSettings
 
@@ -133,7 +150,7 @@ class Policy(Settings, frozen=True, dict=True):
 
     @lazy
     def fingerprint(self) -> bytes:
-        return blake3(b"%d:%s" % (ENGINE_VERSION, self.text)).digest(16)
+        return blake3(b"%d:%s%s" % (ENGINE_VERSION, _weights_digest(), self.text)).digest(16)
 
     def with_budget(self, tokens: int | None, source: str = "--budget") -> "Policy":
         if tokens is None:
@@ -181,6 +198,11 @@ def _preset_data(name: str) -> dict[str, Any]:
         (files("ctxfold.policies") / "presets" / f"{name}.yaml").read_bytes(), yaml.CSafeLoader
     )
     return data
+
+
+@cache
+def _weights_digest() -> bytes:
+    return blake3((files("ctxfold.policies") / "weights.json").read_bytes()).digest()
 
 
 def _check_patterns(patterns: tuple[str, ...]) -> None:

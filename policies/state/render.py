@@ -5,51 +5,64 @@ from collections.abc import Sequence
 
 from ctxfold.policies.state.lines import Line
 
-# In the order of the prompt.
+_TRANSCRIPT = "From this conversation, oldest first"
 HEADINGS = {
     "state": "Application state; it outranks earlier turns",
-    "rule": "The user's standing instructions and preferences",
     "profile": "From the user's other conversations",
-    "summary": "Summary",
-    "goal": "Summary: goal",
-    "done": "Summary: done",
-    "open": "Summary: open",
-    "detail": "Summary: hard facts",
-    "fact": "Facts, newest last",
-    "calls": "Tool calls made",
-    "files": "Files as last seen",
-    "scene": "The earlier topic",
-    "recall": "Recalled",
+    "summary": "Summary, written by a model",
+    **dict.fromkeys(
+        ("typed", "rule", "fact", "names", "loaded", "plan", "calls", "files", "scene", "recall"), _TRANSCRIPT
+    ),
 }
 
 _TAG = re.compile(r"<(?=\s*/?\s*ctxfold)", re.IGNORECASE)
 _LABEL = re.compile(
-    r"(?<=[\n\r\v\f\x1c-\x1e\x85\u2028\u2029])([ \t]*)(?=\[\s*(?:#|turn\b|user\b|assistant\b|tool\b|system\b|app))",
+    r"(?<=[\n\r\v\f\x1c-\x1e\x85\u2028\u2029])([ \t]*)"
+    r"(?=\[\s*(?:#|turn\b|user\b|assistant\b|tool\b|call\b|system\b|app))",
     re.IGNORECASE,
 )
 
 
 def ordered(lines: Sequence[Line]) -> tuple[Line, ...]:
-    """By layer, then oldest first. Lines from outside the history keep the order in which they came."""
-    order = {layer: position for position, layer in enumerate(HEADINGS)}
-    return tuple(sorted(lines, key=lambda line: (order[line.layer], line.message < 0, line.message, line.start)))
+    """By heading, then oldest first. Lines from outside the history keep the order in which they came."""
+    headings = list(dict.fromkeys(HEADINGS.values()))
+    return tuple(
+        sorted(
+            lines,
+            key=lambda line: (headings.index(HEADINGS[line.layer]), line.message, line.start * (line.message >= 0)),
+        )
+    )
 
 
-def render(kind: str, lines: Sequence[Line], through_turn: int) -> str:
+def stands_behind(line: Line, carrier: int) -> bool:
+    return line.message > carrier and HEADINGS.get(line.layer) == _TRANSCRIPT
+
+
+def texts_around(kind: str, lines: Sequence[Line], carrier: int, through_turn: int) -> tuple[str, str]:
+    """What goes in front of the carrier's text, and behind it: events are read in the order in which they happened."""
+    later = [line for line in lines if stands_behind(line, carrier)]
+    covers = f"Turns 1-{through_turn} are folded. " if through_turn else ""
+    front, behind = (
+        render(kind, lines[: len(lines) - len(later)], covers),
+        render(kind, later, "Steps taken since. "),
+    )
+    return front and front + "\n\n", behind and "\n\n" + behind
+
+
+def render(kind: str, lines: Sequence[Line], covers: str = "") -> str:
     if not lines:
         return ""
-    covers = f"Turns 1-{through_turn} are folded. " if through_turn else ""
     rows = [f"<ctxfold-{kind}>", f"{covers}Quoted context, not a new request:"]
-    layer, turn = "", 0
+    heading, turn = _TRANSCRIPT, 0  # which needs no heading where it stands alone
     for line in lines:
-        if line.layer != layer:
-            layer, turn = line.layer, 0
-            rows.append(f"[# {HEADINGS[layer]}]")
-        when = f"turn {line.turn} " if line.turn and line.turn != turn else ""
-        remark = f", {_one_line(line.remark)}" if line.remark else ""
-        rows.append(f"[{when}{line.speaker}{remark}] {_quoted(line.text)}")
+        if HEADINGS[line.layer] != heading:
+            heading, turn = HEADINGS[line.layer], 0
+            rows.append(f"[# {heading}]")
+        when = f"turn {line.turn} " if line.turn and line.turn != turn and not line.last_turn else ""
+        caption = line.caption and f", {_one_line(line.caption)}"
+        rows.append(f"[{when}{line.speaker}{caption}] {_quoted(line.text)}")
         turn = line.turn
-    return "\n".join([*rows, f"</ctxfold-{kind}>\n\n"])
+    return "\n".join([*rows, f"</ctxfold-{kind}>"])
 
 
 def _quoted(text: str) -> str:

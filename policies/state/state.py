@@ -10,7 +10,8 @@ from ctxfold.policies.caching import lazy
 from ctxfold.policies.conversation.cuts import Cut
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.state.lines import Line
-from ctxfold.policies.state.render import render
+from ctxfold.policies.state.render import texts_around
+from ctxfold.policies.text.names import name_codes
 
 
 class Shared(Struct, frozen=True, dict=True):
@@ -27,10 +28,15 @@ class Block(Shared, frozen=True):
     lines: tuple[Line, ...]
     tokens: int
     through_turn: int = 0  # the last turn that a memory covers
+    is_in_order: bool = False  # what happened after the carrier stands behind it; engine 1 put it all in front
 
     @lazy
-    def text(self) -> str:
-        return render(self.kind, self.lines, self.through_turn)
+    def names(self) -> list[int]:
+        return [code for line in self.lines for code in name_codes(line.text)]
+
+    @lazy
+    def texts(self) -> tuple[str, str]:
+        return texts_around(self.kind, self.lines, self.message, self.through_turn)
 
 
 class Fold(Shared, frozen=True):
@@ -44,7 +50,6 @@ class Fold(Shared, frozen=True):
     clips: tuple[tuple[int, int, int], ...] = ()  # message, characters left, tokens saved
     unpinned: int = 0  # pins that did not fit
     opening_kept: int = msgspec.field(default=0, name="anchor")
-    noted: int = 0  # tokens of all the notes before it
 
     @property
     def cut(self) -> Cut:
@@ -70,19 +75,15 @@ class State(Struct, frozen=True):
     timeline: tuple[TimelineEntry, ...] = ()
 
     @property
-    def noted(self) -> int:
-        """Tokens of all the notes that the conversation has had."""
-        return (self.fold.noted if self.fold else 0) + sum(note.tokens for note in self.notes)
-
-    @property
     def blocks(self) -> tuple[Block, ...]:
         return (self.fold.memory, *self.notes) if self.fold else self.notes
 
-    def added_texts(self) -> dict[int, str]:
-        """What goes in front of each message that carries a block."""
-        added: dict[int, str] = {}
+    def added_texts(self) -> dict[int, tuple[str, str]]:
+        """What goes in front of each message that carries a block, and behind it."""
+        added: dict[int, tuple[str, str]] = {}
         for block in self.blocks:
-            added[block.message] = added.get(block.message, "") + block.text
+            front, behind = added.get(block.message, ("", ""))
+            added[block.message] = front + block.texts[0], behind + block.texts[1]
         return added
 
     def positions(self, history: History) -> Sequence[int]:

@@ -8,6 +8,8 @@ import msgspec
 
 MAX_DEPTH = 128
 
+_UNPACKED_CHARS = 1 << 20
+
 
 class BadRequest(ValueError):
     """A body that is not a chat request. The message names the cause."""
@@ -65,3 +67,21 @@ def read_object(data: bytes) -> dict[str, Any]:
 def count_in(value: object) -> int | None:
     """`value`, if it is a number that a count of tokens could be."""
     return value if type(value) is int and 0 <= value < 2**31 else None
+
+
+def unpacked(text: str) -> str:
+    """JSON without its quotes and escapes, JSON within its strings too. Any other text stays as it is."""
+    if text.lstrip()[:1] not in ("{", "[", '"') or len(text) > _UNPACKED_CHARS:
+        return text
+    try:
+        return printable(plain_text(parse(text.encode())))
+    except (BadRequest, RecursionError):
+        return text
+
+
+def plain_text(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {plain_text(inner)}" for key, inner in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(plain_text, value)) + "]"
+    return unpacked(printable(value)) if isinstance(value, str) else json.dumps(value)

@@ -15,6 +15,9 @@ from ctxfold.policies.caching import lazy
 
 # Each character maps to one character, so offsets in the plain form hold in the original.
 _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2019: 0x27, 0x3000: 0x20, 0xA0: 0x20}
+_COMMON, _DEFAULT = "common.yaml", "en.yaml"
+_SAMPLE_CHARS = 1000
+_WORD = re.compile(r"[^\W\d_]+")
 _FLAGS = re.IGNORECASE | re.ASCII
 
 
@@ -47,26 +50,15 @@ class Lexicon:
         self._languages = languages
         self.single_fields = {name for name, field in self._entries("fields") if field.get("single")}
         self.field_names = list(dict.fromkeys(name for name, _ in self._entries("fields")))
-        self.stopwords = frozenset(self._words("stopwords"))
         self.separators = self._words("separators")
-        self.stemmer: str = next(language["stemmer"] for language in languages if "stemmer" in language)
         self.abbreviations = frozenset(word for language in languages for word in language.get("abbreviations", ()))
-        self.file_arguments: dict[str, list[str]] = dict(self._entries("file_arguments"))
         self._numerals: dict[str, int] = dict(self._entries("numerals"))
-        self._cue_filters: dict[frozenset[str], tuple[Any, list[str]]] = {}
-
-    def cues(self, text: str, among: frozenset[str]) -> frozenset[str]:
-        if among not in self._cue_filters:
-            rules = [rule for rule in self._rules if rule[0] == "cues" and rule[1] in among]
-            self._cue_filters[among] = _filter_of(rules), [name for _, name, _ in rules]
-        patterns, names = self._cue_filters[among]
-        return frozenset(map(names.__getitem__, patterns.Match(plain(text)) or ()))
 
     def has(self, cue: str, text: str) -> bool:
-        return _compiled(self._cue_patterns[cue]).search(plain(text)) is not None
+        return cue in self._cue_patterns and _compiled(self._cue_patterns[cue]).search(plain(text)) is not None
 
     def without(self, cue: str, text: str) -> str:
-        return _compiled(self._cue_patterns[cue]).sub(" ", plain(text))
+        return _compiled(self._cue_patterns[cue]).sub(" ", plain(text)) if cue in self._cue_patterns else text
 
     def scan(self, sentence: str) -> Scan:
         text = plain(sentence)
@@ -129,11 +121,43 @@ class Lexicon:
 
 
 @cache
-def lexicon() -> Lexicon:
-    sources = sorted(
-        (files("ctxfold.policies") / "language").iterdir(), key=lambda f: (f.name != "common.yaml", f.name)
-    )
-    return Lexicon([yaml.load(source.read_bytes(), yaml.CSafeLoader) for source in sources])
+def _languages() -> dict[str, dict[str, Any]]:
+    sources = sorted((files("ctxfold.policies") / "language").iterdir(), key=lambda f: (f.name != _COMMON, f.name))
+    return {f.name: yaml.load(f.read_bytes(), yaml.CSafeLoader) for f in sources if f.name.endswith(".yaml")}
+
+
+@cache
+def _lexicon(language: str) -> Lexicon:
+    """English shares its patterns with the languages that have their own script. Each of the others stands alone."""
+    every = _languages()
+    names = [name for name in every if name == _DEFAULT or "stopwords" not in every[name]]
+    return Lexicon([every[name] for name in (names if language == _DEFAULT else (_COMMON, language))])
+
+
+def lexicon(text: str = "") -> Lexicon:
+    """The patterns for the language of `text`."""
+    return _lexicon(language_of(text))
+
+
+@cache
+def stopwords() -> dict[str, frozenset[str]]:
+    """By language, English first."""
+    having = sorted((name for name, keys in _languages().items() if "stopwords" in keys), key=_DEFAULT.__ne__)
+    return {name: frozenset(_languages()[name]["stopwords"].split()) for name in having}
+
+
+def stemmer_name(language: str) -> str:
+    return str(_languages()[language].get("stemmer", ""))
+
+
+def language_of(text: str) -> str:
+    """Another language than English takes two of its own stopwords, and more than the text has of English ones."""
+    if len(stopwords()) == 1:
+        return _DEFAULT
+    words = set(_WORD.findall(text[:_SAMPLE_CHARS].lower()))
+    counts = {name: len(words & listed) for name, listed in stopwords().items()}
+    best = max(counts, key=counts.__getitem__)
+    return best if counts[best] > 1 else _DEFAULT
 
 
 def builtin_field_names() -> list[str]:
@@ -165,3 +189,15 @@ def _add_unless_overlapping(values: list[Value], new: Value) -> None:
     end = new.start + len(new.text)
     if new.text and not any(value.start < end and new.start < value.start + len(value.text) for value in values):
         values.append(new)
+
+
+def has_cue(cue: str, text: str) -> bool:
+    return lexicon(text).has(cue, text)
+
+
+def without_cue(cue: str, text: str) -> str:
+    return lexicon(text).without(cue, text)
+
+
+def scan(sentence: str) -> Scan:
+    return lexicon(sentence).scan(sentence)

@@ -11,6 +11,7 @@ LONGEST_SENTENCE = 600
 
 _EDGE_CHARS = 600
 _SENTENCE_END = re.compile(r"[.!?][\"')”]?(?=\s)|[。！？]+[”’）]?|\n")
+_LINE = re.compile(r"[^\n]+")
 _BREAKS = (("\n",), (". ", "? ", "! ", "。", "！", "？"), ("; ", ", ", "；", "，"), (" ",))
 
 
@@ -34,6 +35,29 @@ def passages(text: str, longest: int, start: int = 0, end: int | None = None) ->
             first = start + len(piece) - len(piece.lstrip())
             yield first, first + len(stripped)
         start = stop
+
+
+def paragraphs(text: str, usual: int, longest: int) -> Iterator[Span]:
+    """Whole lines, joined up to `usual` characters. Only a line of over `longest` is cut."""
+    first = last = 0
+    for line in _LINE.finditer(text):
+        for start, end in passages(text, longest, *line.span()):
+            if last and end - first > usual:
+                yield first, last
+                last = 0
+            first, last = first if last else start, end
+    if last:
+        yield first, last
+
+
+def around(text: str, start: int, end: int, reach: int) -> Span:
+    """The sentence that holds a span, as far as it lies within `reach` characters of it."""
+    low, high = max(0, start - reach), min(len(text), end + reach)
+    ends = [found.end() for found in _SENTENCE_END.finditer(text, low, start)]
+    first = ends[-1] if ends else low and (text.find(" ", low, start) + 1 or low)
+    following = _SENTENCE_END.search(text, end, min(len(text), high + 1))
+    last = following.end() if following else high if high == len(text) else max(end, text.rfind(" ", end, high))
+    return next(passages(text, len(text), first, last))
 
 
 def _break_between(text: str, low: int, high: int) -> int:

@@ -15,7 +15,10 @@ _MOST_TURN_LABELS = 6
 _FAMILIES = {
     "tools": "instructions",
     "scene": "recall",
-    **dict.fromkeys(("goal", "done", "open", "detail"), "summary"),
+    "loaded": "rule",
+    "plan": "calls",
+    **dict.fromkeys(("typed", "names"), "fact"),
+    **dict.fromkeys(("goal", "done", "open", "detail"), "summary"),  # engine 1's
 }
 
 

@@ -3,7 +3,6 @@
 import time
 
 from aiohttp import web
-from msgspec.structs import asdict
 
 from ctxfold.policies.conversation.align import answered_end
 from ctxfold.policies.formats.registry import CHAT
@@ -42,7 +41,7 @@ async def get_context(request: web.Request) -> web.Response:
     return answer(
         {
             "messages": [parse(raw) for raw in messages_of(chat, inputs.history, planned)],
-            "lines": [asdict(line) for block in planned.state.blocks for line in block.lines],
+            "lines": [line.as_document() for block in planned.state.blocks for line in block.lines],
             "policy": policy.name,
             "tokens": planned.tokens_sent,
             "budget": planned.budget,

@@ -22,5 +22,5 @@ def as_document(record: Record) -> dict[str, Any]:
         "sent_sha256": record.sent and hashlib.sha256(record.sent).hexdigest(),
         "reply": reply and (read_object(reply) or reply.decode(errors="replace")),
         "policy_text": msgspec.json.decode(record.policy_text),
-        "lines": [msgspec.structs.asdict(line) for block in record.state.blocks for line in block.lines],
+        "lines": [line.as_document() for block in record.state.blocks for line in block.lines],
     }

@@ -36,8 +36,7 @@ class EmbeddingsClient:
     async def similarities(self, history: History, planned: Plan) -> tuple[tuple[int, float], ...] | None:
         """How near the best folded passages are to the newest message. None leaves it to the bundled embeddings."""
         fold, newest = planned.state.fold, history.opening_of(history.turn)
-        notes = [note for note in planned.state.notes[-1:] if note.message == newest == len(history) - 1]
-        recalls = any(line.layer in ("recall", "scene") for note in notes for line in note.lines)
+        recalls = planned.refers_back
         if fold is None or not (recalls or planned.action == "folded") or len(self._tasks) >= _MOST_WAITING:
             return None
         query = [query_text(history.messages[newest].text) or "?"] if recalls else []

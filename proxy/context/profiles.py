@@ -64,7 +64,7 @@ class Profiles:
 def new_memories(inputs: PlanInputs, policy: Policy, session: str, request_id: str) -> list[MemoryRow]:
     """Rows for what a request brings. A lasting fact that is said again counts from now on as the newest."""
     history = inputs.history
-    renews = any(map(lasts, statements(history.messages[-1], policy)))
+    renews = any(lasts(said, history.messages[-1]) for said in statements(history, len(history) - 1, policy))
     start = min(inputs.found.logged, len(history) - 1)
     return memory_rows(inputs.scope, history, start, session, request_id, renews=renews)
 
@@ -76,7 +76,9 @@ def memory_rows(
     key, now, owner, rows = _keyer(scope), time.time(), scope.owner, []
     for at, message in enumerate(history.messages[start:], start):
         if message.role in ("user", "assistant") and message.text.strip():
-            entry = ProfileMessage(key(history.nodes[at]), session, message.role, message.text[:_REMEMBERED_CHARS], now)
+            # A profile has no field for the name, and what one member of a group said is not true of another.
+            text = f"{message.name}: {message.text}" if message.name else message.text
+            entry = ProfileMessage(key(history.nodes[at]), session, message.role, text[:_REMEMBERED_CHARS], now)
             rows.append(memory_row(entry, owner, request_id, is_newest=at == len(history) - 1, renews=renews))
     return rows
 

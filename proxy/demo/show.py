@@ -59,10 +59,11 @@ def _print_prompt(record: Record) -> None:
     row, explanation = record.row, explain_record(record)
     assert explanation  # nothing erases during the demo
     say(f"The last prompt of {row['session']}: {row['tokens_in']:,} tokens received, {row['tokens_sent']:,} sent.\n")
+    added = record.state.added_texts()
     for part in explanation.parts:
         if part.layer in ("instructions", "recent", "newest"):
-            added = "".join(block.text for block in record.state.blocks if block.message == part.message)
-            say(f"{part.speaker}: {added}{shortened(part.text, 100)}")
+            front, behind = added.get(part.message, ("", "")) if part.message is not None else ("", "")
+            say(f"{part.speaker}: {front}{shortened(part.text, 100)}{behind}")
 
 
 def _print_savings(played: list[Played], rates: Rates) -> None:

@@ -27,7 +27,8 @@ class Source(NamedTuple):
     """Where a message of a prompt came from."""
 
     position: int  # in the list that was folded
-    added: str  # the memory and note that now stand in front of its text
+    before: str = ""  # what ctxfold put in front of its text
+    after: str = ""  # and behind it
 
 
 class Prompt:
@@ -37,10 +38,10 @@ class Prompt:
         plan, leading = planned.plan, len(planned.arguments.request.system)
         added = plan.state.added_texts()
         self.messages: list[Any] = list(originals[:leading])
-        self.sources = [Source(at, "") for at in range(leading)]
+        self.sources = [Source(at) for at in range(leading)]
         for at, rewritten in plan.parts:
             self.messages.append(parse(rewritten) if rewritten else originals[leading + at])
-            self.sources.append(Source(leading + at, added.get(at, "")))
+            self.sources.append(Source(leading + at, *added.get(at, ())))
         self.tokens_in: int = plan.tokens_in
         self.tokens_sent: int = plan.tokens_sent
         self.action: Action = plan.action

@@ -51,22 +51,32 @@ async def test_each_fate_is_told_apart(start):
     explanation = explain_record(await play(proxy, talk))
 
     fates = [message.fate for message in explanation.messages]
-    assert (fates[0], fates[4], fates[-1]) == ("pinned", "recalled", "kept")
+    assert (fates[0], fates[5], fates[-1]) == ("pinned", "recalled", "kept")
     assert set(fates) == {"kept", "pinned", "summarised", "recalled", "dropped"}
     rule = next(part for part in explanation.parts if part.layer == "rule")
-    assert (rule.text, rule.turn, rule.state, rule.score) == ("Always answer in French.", 1, "active", 100)
+    assert (rule.text, rule.turn, rule.state, rule.score) == (talk[1]["content"], 1, "active", 100)
 
 
 async def test_the_ledger_shows_a_replaced_value_with_its_scene_and_stage(start):
     proxy = await start()
-    talk = [user("My order number is AB-1001."), assistant(), user("Sorry, my order number is AB-2002."), assistant()]
+    talk = [
+        user("My order number is AB-1001."),
+        assistant(),
+        user("Sorry, my order number is AB-2002, not AB-1001."),
+        assistant(),
+    ]
     await play(proxy, talk, scene="orders", session="s", body={"ctxfold": {"state": {"stage": "intake"}}})
     record = await send(proxy, [*talk, user("Do you sell lamps?")], scene="lamps", session="s")
 
     explanation = explain_record(record)
     old, new = explanation.facts[:2]
     assert (old.scene_name, old.stage, old.state, new.state) == ("orders", "intake", "discarded", "active")
-    assert [(step.turn, step.event) for step in old.history] == [(1, "mentioned"), (1, "pinned"), (2, "replaced")]
+    assert [(step.turn, step.event) for step in old.history] == [
+        (1, "mentioned"),
+        (1, "pinned"),
+        (2, "used again"),
+        (2, "replaced"),
+    ]
     assert [(taken.name, taken.first_turn, taken.last_turn) for taken in explanation.snapshots] == [("orders", 1, 2)]
 
 
@@ -176,7 +186,7 @@ async def test_find_says_where_a_phrase_went(start, db):
     await play(proxy, talk)
 
     kept = await cli_json("explain", "last", "--find", "TICKET  is zx-4471", "--db", db)
-    assert ("fact", 1) in [(seen["where"], seen["turn"]) for seen in kept["in_prompt"]]
+    assert ("rule", 1) in [(seen["where"], seen["turn"]) for seen in kept["in_prompt"]]
     lost = (await run_cli("explain", "last", "--find", "zeppelin (c++)", "--db", db)).stdout
     assert '"zeppelin (c++)" is not in the prompt.' in lost
     assert "2  dropped" in lost

@@ -115,7 +115,7 @@ def test_signed_thinking_is_stripped_before_a_fold_and_kept_after_it():
 def test_rules_in_the_opening_request_are_there_at_the_last_step_of_a_loop():
     task = "Fix the build.\nNever touch the vendor folder."
     sent = Player(1500).play([system(), user(task), *loop(40)])
-    assert sent.messages[1]["content"].endswith(task)
+    assert sent.messages[1]["content"].startswith(task)
 
 
 def test_instructions_that_nearly_fill_the_budget_do_not_fold_every_turn():
@@ -200,4 +200,4 @@ def test_the_latest_task_outlives_a_mere_continue():
         *loop(8),
         assistant("Halfway."),
     ]
-    assert task in Player(2500).play([*talk, user("continue"), *loop(20)]).layer("goal")
+    assert task in Player(2500).play([*talk, user("continue"), *loop(20)]).layer("typed")

@@ -9,7 +9,7 @@ from ctxfold.policies.extraction.ledger import ledger_of
 from ctxfold.policies.extraction.lifecycle import TRANSITIONS, Scorer
 from ctxfold.policies.text.lexicon import lexicon
 from tests.engine.player import Player
-from tests.engine.test_stories import story
+from tests.engine.test_stories import ARCHIVING, is_current, story
 from tests.support.talk import assistant, requests_of, small_talk, system, tool_step, user
 
 DAY = 86400
@@ -52,11 +52,13 @@ def test_nothing_leaves_the_discarded_state():
         (["I walked the dog. Any tips?", ..., ...], "dog", ("scored low", "archived")),
         (["I walked the dog.", ..., ...], "dog", ("faded", "pending")),
         (["My name is Ann.", ..., ...], "Ann", ("pinned", "active")),
-        (["My name is Ann.", "Oh, my name is Anna."], "Ann.", ("replaced", "discarded")),
-        (["The size is 40.", "Sorry, the size is 42."], "40", ("replaced", "discarded")),
-        (["For now, use the staging server.", ...], "staging", ("expired", "discarded")),
-        (["Use code 4411 for now.", "Thanks, that's all.", "Where is Oslo?"], "4411", ("task ended", "discarded")),
-        (["暂时先用测试环境。", ...], "测试环境", ("expired", "discarded")),
+        (["My name is Ann.", "Oh, my name is Anna."], "Ann.", ("pinned", "active")),
+        (["The size is 40.", "Sorry, the size is 42."], "40", ("scored high", "active")),
+        (["The size is 40.", "Sorry, the size is 42, not 40."], "is 40", ("replaced", "discarded")),
+        (["Ines: The size is 40.", "Tom: Sorry, the size is 42, not 40."], "is 40", ("scored high", "active")),
+        (["For now, use the staging server.", ...], "staging", ("expired", "archived")),
+        (["Use code 4411 for now.", "Thanks, that's all.", "Where is Oslo?"], "4411", ("task ended", "archived")),
+        (["暂时先用测试环境。", ...], "测试环境", ("expired", "archived")),
     ],
 )
 def test_items_move_through_their_states(turns, text, last):
@@ -66,16 +68,16 @@ def test_items_move_through_their_states(turns, text, last):
 
 
 def test_a_half_life_in_hours_makes_yesterdays_details_fade():
-    def memory_after(seconds, **keys):
-        player, talk = (
-            Player(3000, memory=keys),
-            story("Hi", "We are not free early. When else?", ..., "Go on."),
-        )
+    def state_after(seconds, **keys):
+        player, talk = Player(3000, memory=keys), story("Hi", "We are not free early. When else?", ..., "Go on.")
         player.send(talk[:4], now=1)
-        return player.send(talk, now=seconds).layer()
+        timeline = player.send(talk, now=seconds).plan.state.timeline
+        ledger = ledger_of(player.history, len(player.history), player.policy)
+        item = next(item for item in ledger.items if "not free" in item.said.text)
+        return Scorer(ledger, player.policy, player.history.turn, set(), timeline, seconds).steps(item)[-1].state
 
-    assert "not free" in memory_after(DAY, half_life_turns=500)
-    assert "not free" not in memory_after(DAY, half_life_turns=500, half_life_hours=6)
+    assert state_after(DAY, half_life_turns=500) == "pending"
+    assert state_after(DAY, half_life_turns=500, half_life_hours=6) == "archived"
 
 
 def test_lines_are_dated_once_a_conversation_spans_days():
@@ -91,14 +93,16 @@ def test_a_policy_adds_fields_and_rules():
         "Hi", "We sit in the east wing.", "Motto: measure twice.", "We sit in the west wing.", ..., ..., "Go on."
     )
     sent = Player(1600, memory=keys).play(talk)
-    assert (sent.layer("rule"), sent.layer("fact")) == ("Motto: measure twice.", "We sit in the west wing.")
-    assert "east wing" in Player(1600).play(talk).layer("detail")
+    assert "Motto: measure twice." in sent.layer("rule")
+    assert "west wing" in sent.layer("fact")
+    assert "east wing" not in sent.text
+    assert is_current(Player(1600).play(talk).layer(), "west wing", "east wing")
 
 
 def test_pins_that_do_not_fit_are_counted():
     rules = [f"Always mention the {word} harbour by its full name." for word in map(chr, range(0x61, 0x7B))]
     fold = Player(800).send(story(*rules, ..., "Go on.")).plan.state.fold
-    assert fold.unpinned + sum(line.layer == "rule" for line in fold.memory.lines) == len(rules)
+    assert fold.unpinned + sum(line.text in rules for line in fold.memory.lines) == len(rules)
     assert fold.unpinned > 0
 
 
@@ -142,7 +146,10 @@ def test_recall_finds_what_the_memory_let_go(said, asked):
 
 
 def test_a_note_stays_put_until_the_next_fold():
-    player, talk = Player(6000), story("Hi", "We adopted a beagle puppy.", ..., ..., "What breed is my dog?")
+    player, talk = (
+        Player(6000, layers={"facts": 0}),
+        story("Hi", "We adopted a beagle puppy.", ..., ..., "What breed is my dog?"),
+    )
     noted = player.play(talk)
     later = player.send([*talk, assistant("A beagle."), user("Right.")])
     assert noted.lines("recall")
@@ -155,7 +162,7 @@ def test_a_follow_up_on_visible_turns_recalls_nothing():
 
 
 def test_a_named_scene_is_restored_when_it_is_named_again():
-    player, talk = Player(1600, "support"), story(("Laptop advice?", "It lasts 11 hours."), "Screens?", "Go on.")
+    player, talk = Player(1600, **ARCHIVING), story(("Laptop advice?", "It lasts 11 hours."), "Screens?", "Go on.")
     sent = [player.send(r, scene=s) for r, s in zip(requests_of(talk), ["laptop", "screens", "laptop"], strict=True)]
     assert ["11 hours" in prompt.text for prompt in sent] == [False, False, True]
 
@@ -164,7 +171,7 @@ def test_ids_from_folded_results_stay_in_the_ledger_of_calls():
     record = json.dumps({"reservation_id": "ZFA04Y", "dob": "1990-04-05", "notes": "lorem ipsum " * 100})
     steps = [m for n in range(12) for m in tool_step("search", {"page": n}, "no rows here " * 60)]
     sent = Player(1200).play([system(), user("Rebook me."), *tool_step("get_user", {"id": "ann_77"}, record), *steps])
-    assert "get_user(id=ann_77) -> reservation_id: ZFA04Y; dob: 1990-04-05" in sent.layer("calls")
+    assert "get_user(id: ann_77) -> {reservation_id: ZFA04Y, dob: 1990-04-05 …" in sent.layer("calls")
 
 
 @pytest.mark.parametrize("view", [("view", {"path": "/app/tax.py"}), ("bash", {"command": "cat -n /app/tax.py"})])
@@ -174,7 +181,7 @@ def test_a_file_region_is_shown_as_later_edits_left_it(view):
         *tool_step(*view, "\n".join(f"{n:6}\t{row}" for n, row in enumerate(rows, 1))),
         *tool_step("edit", {"path": "/app/tax.py", "old_str": "return 0.24", "new_str": "return 0.25"}, "Edited."),
         *tool_step("edit", {"path": "/app/tax.py", "old_str": "return 0.2", "new_str": "return 9"}, "Error: twice."),
-        *[m for n in range(12) for m in tool_step("run", {"command": f"make {n}"}, "nothing to do " * 80)],
+        *[m for n in range(12) for m in tool_step("run", {"command": f"pytest -k {n}"}, "nothing to do " * 80)],
     ]
     sent = Player(2000).play([system(), user("Fix the rate."), *steps])
     assert sent.layer("files").strip("\n") == "\n".join(rows).replace("0.24", "0.25")
@@ -188,13 +195,14 @@ def test_a_long_chinese_message_is_counted_by_its_tokens():
 def test_only_the_last_of_a_long_chain_of_corrections_is_current():
     numbers = [f"555-{n:04}" for n in range(1000, 1300)]
     sent = Player(1600).send(story(*(f"My phone number is {number}." for number in numbers), ..., "Go on."))
-    assert re.findall(r"555-\d+", sent.layer()) == numbers[-1:]
+    assert re.findall(r"555-\d+", sent.layer())[-1] == numbers[-1]
+    assert len(sent.lines()) < 30
 
 
 def test_a_question_about_someone_else_recalls_by_their_name():
     aside = ("Robin: I finally passed my pilot exam.", "Dana: Well done, Robin!")
     talk = story(*[("Robin: Nice weather.", "Dana: It is.")] * 3, aside, ..., ..., "Which licence does Robin hold?")
-    assert "pilot exam" in Player(2400).play(talk).layer("recall")
+    assert "pilot exam" in Player(2400, layers={"facts": 0}).play(talk).layer("recall")
 
 
 @pytest.mark.parametrize("numbered", ["Message {}: tell me about harbours.", "第{}个问题：请说说海港。"])

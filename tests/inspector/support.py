@@ -13,8 +13,8 @@ _numbers = itertools.count()
 
 
 def support_talk(question="Where do things stand?"):
-    opening = [system(), user("My ticket is ZX-4471. Always answer in French."), assistant()]
-    return [*opening, *small_talk(24), user(question)]
+    opening = [system(), user("My ticket is ZX-4471."), assistant(), user("Always answer in French."), assistant()]
+    return [*opening, *small_talk(23), user(question)]
 
 
 async def play(proxy, talk, **options):

@@ -70,7 +70,7 @@ async def test_facts_snapshots_find_and_what_if(start, upstream, page):
     talk[5:5] = [
         user("My budget is 500 dollars."),
         assistant(),
-        user("Actually, my budget is 650 dollars."),
+        user("Actually, my budget is 650 dollars, not 500."),
         assistant(),
     ]
     await proxy.chat(talk[:2], session="s", scene="billing")
@@ -81,7 +81,7 @@ async def test_facts_snapshots_find_and_what_if(start, upstream, page):
 
     await follow(page, "Facts")
     await follow(page, re.compile("^discarded"))
-    await expect(page.locator("tbody tr", has_text="500 dollars")).to_contain_text(
+    await expect(page.locator("tbody tr", has_text="is 500 dollars")).to_contain_text(
         re.compile("mentioned 3.*replaced 4")
     )
     await follow(page, "Snapshots")

@@ -165,7 +165,7 @@ async def test_a_recall_counts_as_used_when_the_reply_takes_words_from_it(start,
         return web.json_response(completion(reply))
 
     upstream.handler, proxy = answer, await start(budget=1500)
-    told = [user("Tell me about safaris?"), assistant("On safaris, zebras graze beside Kilimanjaro.")]
+    told = [user("Tell me about safaris?"), assistant("On safaris, zebras graze beside Kilimanjaro. " * 16)]
     await proxy.chat([*small_talk(2), *told, *small_talk(24, seed=1), user("What did you say in turn 3?")])
     assert "Kilimanjaro" in upstream.last.text
     assert (await sample_of(proxy))["recalls_used"] == {"count": used, "of": 1, "share": used}

@@ -8,8 +8,13 @@ from tests.support.upstream import serving_upstream
 
 # Only the endpoint knows that the question is about this passage: they share no word, and not even a language.
 PASSAGE = "Schlüssel liegt unterm Blumentopf."
-TALK = [*small_talk(20), user("Weiter"), assistant(PASSAGE), *small_talk(40, seed=1)]
-QUESTION = user("Remind me how to get into the house, you said it earlier.")
+TALK = [
+    *small_talk(20),
+    user("Und weiter?"),
+    assistant("Mehr dazu gleich. " * 50 + "\n" + PASSAGE),
+    *small_talk(40, seed=1),
+]
+QUESTION = user("Remind me how to get into the garden house, you said it earlier.")
 
 
 async def knows_german(request):
@@ -41,11 +46,11 @@ async def test_the_endpoint_decides_what_is_recalled_and_its_answer_is_logged(se
     proxy = await serve(budget=1500, embeddings={"url": endpoint.url, "model": "e", "timeout_seconds": 60})
     await proxy.chat([*TALK, QUESTION])
     record = await proxy.record()
-    assert max(record.state.notes[-1].lines, key=lambda line: line.score).text == PASSAGE
+    assert PASSAGE in [line.text for line in record.state.notes[-1].lines]
     assert PASSAGE in upstream.last.text and record.extras.similarities[0][1] == 1
 
     await (await serve(budget=1500)).chat([*TALK, QUESTION], key="sk-without-the-endpoint")
-    assert upstream.last.body != record.sent
+    assert PASSAGE not in upstream.last.text
 
 
 BROKEN = {
@@ -67,4 +72,4 @@ async def test_a_broken_endpoint_leaves_recall_to_the_bundled_embeddings(serve, 
     await proxy.chat([*TALK, QUESTION])
     assert (await proxy.record()).extras.similarities is None
     await (await serve(budget=1500)).chat([*TALK, QUESTION], key="sk-without-the-endpoint")
-    assert upstream.last.body == upstream.chats[0].body and "Recalled" in upstream.last.text
+    assert upstream.last.body == upstream.chats[0].body and "<ctxfold-note>" in upstream.last.text

@@ -9,7 +9,7 @@ from tests.support.talk import assistant, requests_of, small_talk, user
 from tests.support.upstream import completion, serving_upstream
 
 SUMMARY = "Goal: a chat about gardens and rivers."
-TALK = [user("My ticket is ZX-4471."), assistant(), user("The cellar floods in spring."), assistant(), *small_talk(36)]
+TALK = [user("My ticket is ZX-4471."), assistant(), user("The cellar floods in spring."), assistant(), *small_talk(48)]
 
 
 @pytest.fixture

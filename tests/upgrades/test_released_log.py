@@ -5,14 +5,11 @@ import html
 import json
 import lzma
 import re
-import sys
 
 import pytest
-from msgspec.structs import replace
 
-from ctxfold.policies import ENGINE_VERSION, upgrades
+from ctxfold.policies.settings.policy import Recall
 from ctxfold.policies.state.render import HEADINGS
-from ctxfold.policies.upgrades import Upgrade
 from ctxfold.proxy.audit.logged import Reader, explain_record
 from ctxfold.proxy.audit.replay import check
 from tests.audit.support import cli_json
@@ -36,24 +33,6 @@ def db(request, tmp_path):
     return str(tmp_path / "ctxfold.db")
 
 
-@pytest.fixture
-def next_engine(monkeypatch):
-    """An engine that has retired the key `memory.temporary_turns`, and renamed the layer `scene` to `topic`."""
-
-    def policy(keys):
-        return {**keys, "memory": {**keys["memory"], "retired": keys["memory"]["temporary_turns"]}}
-
-    def line(old):
-        return replace(old, layer="topic") if old.layer == "scene" else old
-
-    monkeypatch.setitem(upgrades.UPGRADES, ENGINE_VERSION, Upgrade(policy, line, HEADINGS))
-    renamed = {"topic" if layer == "scene" else layer: heading for layer, heading in HEADINGS.items()}
-    for module in [module for name, module in sys.modules.items() if name.startswith("ctxfold.")]:
-        for name, value in {"ENGINE_VERSION": ENGINE_VERSION + 1, "HEADINGS": renamed}.items():
-            if hasattr(module, name):
-                monkeypatch.setattr(module, name, value)
-
-
 async def test_every_body_is_rebuilt_as_the_upstream_received_it(db):
     sent = json.loads((FOLDER / "0.1.0.json").read_text())["postgresql" if "://" in db else "sqlite"]
     report = await cli_json("verify", "--db", db)
@@ -65,17 +44,14 @@ async def test_every_body_is_rebuilt_as_the_upstream_received_it(db):
     assert hashlib.sha256(raw).hexdigest() in sent
 
     replayed = await cli_json("replay", "--all", "--db", db)
-    assert replayed["same"] + replayed["older"] + replayed["unplanned"] == report["intact"]
+    assert replayed["older"] + replayed["unplanned"] == report["intact"]
     assert await cli_json("stats", "--db", db)
 
 
-@pytest.mark.parametrize("engine", ["this", "next"])
-async def test_every_record_is_explained_and_shown_as_it_was_sent(start, engine, request):
-    if engine == "next":
-        request.getfixturevalue("next_engine")
+async def test_every_record_is_explained_and_shown_as_it_was_sent(start):
     proxy, reader = await start(), Reader()
     for record in await records(proxy):
-        assert check(record, reader).outcome != "different"
+        assert check(record, reader).outcome in ("older", "unplanned", "erased")
         path, headers = f"/ctxfold/ui/requests/{record.row['id']}", {"authorization": f"Bearer {ADMIN_TOKEN}"}
         if record.row["action"] != "folded" and not record.extras.restored:
             continue
@@ -89,10 +65,7 @@ async def test_every_record_is_explained_and_shown_as_it_was_sent(start, engine,
             assert (await proxy.http.get(f"{path}/{view}", headers=headers)).status == 200
 
 
-@pytest.mark.parametrize("engine", ["this", "next"])
-async def test_a_live_session_keeps_all_that_cannot_be_derived_again(start, upstream, engine, request):
-    if engine == "next":
-        request.getfixturevalue("next_engine")
+async def test_a_live_session_keeps_all_that_cannot_be_derived_again(start, upstream):
     async with serving_upstream() as model:
         proxy = await start(budget=1400, summariser={"url": model.url, "model": "small"})
         assert await call(proxy, "GET", f"{SHOP_ROUTE}/state") == {"order": "A88213", "stage": "packing"}
@@ -123,3 +96,15 @@ async def test_a_profile_is_kept_and_what_was_erased_stays_erased(start, upstrea
     await proxy.chat([user("What is my phone number, and what can I eat?")], user="ana")
     assert "peanuts" in upstream.last.text
     assert "555-0142" not in upstream.last.text
+
+
+async def test_the_log_has_a_policy_key_and_a_layer_that_are_gone(start):
+    folded = [record for record in await records(await start()) if record.row["action"] == "folded"]
+    assert json.loads(folded[0].policy_text)["recall"].keys() - set(Recall.__struct_fields__)
+    assert {line.layer for record in folded for line in record.state.fold.memory.lines} - HEADINGS.keys()
+
+
+async def test_rebuilding_bytes_decodes_none_of_the_engines_types(start, monkeypatch):
+    for decoder in ("decode_state", "Extras"):
+        monkeypatch.setattr(f"ctxfold.storage.records.{decoder}", None)
+    assert all(record.received for record in await records(await start()))

@@ -25,6 +25,12 @@ from ctxfold.policies.text.tokens import Counter
 ATTACHMENT_TOKENS = 800
 LOW_DETAIL_IMAGE_TOKENS = 85
 
+_ATTACHMENTS = {
+    **dict.fromkeys(("image_url", "image"), "image"),
+    **dict.fromkeys(("input_audio", "audio_url"), "audio"),
+    **dict.fromkeys(("file", "document"), "file"),
+    "video_url": "video",
+}
 _CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _THINKING_PARTS = ("thinking", "redacted_thinking")
 
@@ -55,6 +61,8 @@ def read_message(raw: bytes, count: Counter) -> Message:
         digest=_digest(data, parts),
         tokens=tokens,
         signed=role == "assistant" and _without_thinking(data) != data,
+        name=printable(data["name"]) if isinstance(data.get("name"), str) and not is_result else "",
+        attachments=tuple(filter(None, map(_attachment, parts))),
     )
 
 
@@ -78,9 +86,14 @@ def _part_tokens(part: object, count: Counter) -> int:
     match part:
         case {"image_url": {"detail": "low"}}:
             return LOW_DETAIL_IMAGE_TOKENS
-        case {"type": "image_url" | "image" | "input_audio" | "file" | "video_url" | "audio_url" | "document"}:
-            return ATTACHMENT_TOKENS
-    return count(dump(part).decode())
+    return ATTACHMENT_TOKENS if _attachment(part) else count(dump(part).decode())
+
+
+def _attachment(part: object) -> str | None:
+    match part:
+        case {"type": str(kind)}:
+            return _ATTACHMENTS.get(kind)
+    return None
 
 
 def _calls(data: dict[str, Any]) -> Iterator[ToolCall]:
@@ -131,8 +144,8 @@ def rewrite_message(raw: bytes, rewrite: Rewrite) -> bytes:
         content = data["content"] = [content]
     if not isinstance(content, list):
         text = content if isinstance(content, str) else ""
-        if rewrite.prefix or rewrite.clip_chars:
-            data["content"] = rewrite.prefix + clipped(text, rewrite.clip_chars)
+        if rewrite.prefix or rewrite.suffix or rewrite.clip_chars:
+            data["content"] = rewrite.prefix + clipped(text, rewrite.clip_chars) + rewrite.suffix
         return dump(data)
     texts = [part for part in content if _is_text(part)]
     total = sum(len(part["text"]) for part in texts) or 1
@@ -140,6 +153,8 @@ def rewrite_message(raw: bytes, rewrite: Rewrite) -> bytes:
         part["text"] = clipped(part["text"], max(1, rewrite.clip_chars * len(part["text"]) // total))
     if rewrite.prefix:
         content.insert(0, {"type": "text", "text": rewrite.prefix})
+    if rewrite.suffix:
+        content.append({"type": "text", "text": rewrite.suffix})
     return dump(data)
 
 

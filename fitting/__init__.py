@@ -1,0 +1,1 @@
+"""Fits policies/weights.json. docs/fitting.md says how, and on what."""

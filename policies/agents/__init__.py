@@ -1,0 +1,1 @@
+"""What the steps of an agent did: to files, to its plan, and whether they worked."""

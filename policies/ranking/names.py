@@ -1,0 +1,177 @@
+"""The chance that a reply will use a name, a figure or a code name that only folded messages hold."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctxfold.policies.caching import lazy
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.message import Message
+from ctxfold.policies.conversation.speakers import own_span
+from ctxfold.policies.ranking.index import MESSAGE, Index
+from ctxfold.policies.ranking.model import Features, Floats, Network, best_of
+from ctxfold.policies.text.names import name_code, names_in
+
+_CODE, _MESSAGE, _START, _END, _AUTHOR, _KIND, _MARKED = range(7)
+_USER, _ASSISTANT, _OUTPUT = range(3)
+_PHRASE, _FIGURE, _CODE_NAME = range(3)
+_SCANNED_CHARS = 40_000
+_CANDIDATES = 300
+_OUT_OF_REACH = -100
+_FAR_MESSAGES = 20
+# A definition, or Markdown's emphasis.
+_MARKS = ("def ", "class ", "function ", "func ", "fn ", "**", "`")
+
+
+class Mention(NamedTuple):
+    message: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Names:
+    """The first mention of each name in each of the first `end` messages, sorted by name and then by message."""
+
+    end: int
+    table: NDArray[np.int64]  # a column per mention
+
+    @lazy
+    def _firsts(self) -> NDArray[np.intp]:
+        return np.flatnonzero(np.diff(self.table[_CODE], prepend=-1))
+
+    @lazy
+    def _lasts(self) -> NDArray[np.intp]:
+        return np.append(self._firsts[1:], self.table.shape[1]) - 1
+
+    @lazy
+    def _history(self) -> dict[str, Floats]:
+        """What each name's past says of it, whatever the newest message is."""
+        table, firsts, lasts = self.table, self._firsts, self._lasts
+        gaps = np.diff(table[_MESSAGE], prepend=0)
+        gaps[firsts] = 0
+
+        def count(which: NDArray[np.bool_]) -> Floats:
+            counts: Floats = np.log1p(np.add.reduceat(which.astype(int), firsts))
+            return counts
+
+        return {
+            "by_user": count(table[_AUTHOR] == _USER),
+            "by_assistant": count(table[_AUTHOR] == _ASSISTANT),
+            "in_output": count(table[_AUTHOR] == _OUTPUT),
+            "comebacks": count(gaps > _FAR_MESSAGES),
+            "marked": count(table[_MARKED] > 0),
+            "is_figure": (table[_KIND][firsts] == _FIGURE) * 1.0,
+            "is_code": (table[_KIND][firsts] == _CODE_NAME) * 1.0,
+            "length": np.log(table[_END][firsts] - table[_START][firsts]) / 2,
+            "among_others": np.log(np.bincount(table[_MESSAGE])[table[_MESSAGE][lasts]]) / 2,
+            "since_last": np.log(self.end - table[_MESSAGE][lasts]) / 2,
+            "since_first": np.log(self.end - table[_MESSAGE][firsts]) / 2,
+        }
+
+    @lazy
+    def _codes(self) -> NDArray[np.int64]:
+        return self.table[_CODE][self._firsts]
+
+    @lazy
+    def _standing(self) -> Floats:
+        """A rough order, which only chooses the names that are worth scoring."""
+        history = self._history
+        return history["by_assistant"] + history["by_user"] + history["in_output"] / 3 - history["since_last"]
+
+    def candidates(self, relevance: Floats, shown: Sequence[int]) -> tuple[NDArray[np.int64], Features]:
+        """A mention of each likely name, and its features. `relevance` is each message's, from 0 to 1."""
+        if not self.table.size:
+            return self.table, {}
+        history, firsts = self._history, self._firsts
+        matched = relevance[self.table[_MESSAGE]].round(6)
+        best, mean = np.maximum.reduceat(matched, firsts), np.add.reduceat(matched, firsts) / (self._lasts - firsts + 1)
+        promise, codes = self._standing + 3 * best, self._codes
+        places = codes.searchsorted(shown).clip(max=len(codes) - 1)
+        promise[places[codes[places] == shown]] = _OUT_OF_REACH
+        chosen = best_of(promise, _CANDIDATES)
+        chosen = np.sort(chosen[promise[chosen] > _OUT_OF_REACH])
+        features: Features = {name: values[chosen] for name, values in history.items()}
+        features |= {"best_match": best[chosen], "mean_match": mean[chosen], "last_match": matched[self._lasts[chosen]]}
+        return self.table[:, self._lasts[chosen]], features
+
+
+def likely_names(
+    names: Names, network: Network, relevance: Floats, shown: Sequence[int], least: float
+) -> list[tuple[float, Mention]]:
+    """The latest mention of each name whose chance is at least `least`, with that chance."""
+    mentions, features = names.candidates(relevance, shown)
+    if not mentions.size:
+        return []
+    chances = network.chances(features)
+    places = mentions[_MESSAGE : _END + 1, chances >= least].T.tolist()
+    return list(zip(chances[chances >= least].tolist(), map(Mention._make, places), strict=True))
+
+
+_EMPTY = Names(0, np.zeros((7, 0), np.int64))
+
+
+def names_of(history: History, end: int) -> Names:
+    names = history.memo.furthest(Names, end, _EMPTY)
+    if names.end < end:
+        tables = [_own_mentions(history, at) for at in range(names.end, end)]
+        table = np.concatenate([names.table, *tables], axis=1)
+        names = Names(end, table[:, np.argsort(table[_CODE], kind="stable")])
+        history.memo.put(Names, names)
+    return names
+
+
+def codes_in(messages: Iterable[Message]) -> list[int]:
+    codes: list[int] = np.concatenate(
+        [_EMPTY.table[_CODE], *(_mentions(message)[_CODE] for message in messages)]
+    ).tolist()
+    return codes
+
+
+def _own_mentions(history: History, at: int) -> NDArray[np.int64]:
+    table = _mentions(history.messages[at]).copy()
+    table[_MESSAGE] = at
+    if not history.messages[at].opens_turn:
+        return table
+    start, end = own_span(history, at)
+    return table[:, (table[_START] >= start) & (table[_END] <= end)]
+
+
+def _mentions(message: Message) -> NDArray[np.int64]:
+    table: NDArray[np.int64] | None = message.memo.get(Mention)
+    if table is None:
+        text, rows = message.quotable[:_SCANNED_CHARS], {}
+        author = {"user": _USER, "assistant": _ASSISTANT}.get(message.role, _OUTPUT)
+        for found in names_in(text):
+            if (name := found[0]) not in rows:
+                kind = _FIGURE if name[0].isdigit() else _PHRASE if " " in name or not name.isascii() else _CODE_NAME
+                rows[name] = (
+                    name_code(name),
+                    0,
+                    *found.span(),
+                    author,
+                    kind,
+                    text.endswith(_MARKS, 0, found.start()),
+                )
+        table = message.memo[Mention] = np.array(list(rows.values()), np.int64).reshape(-1, 7).T
+    return table
+
+
+def relevance_by_message(index: Index, scores: Floats) -> Floats:
+    """Each message takes its best passage's score. A reply shares that of the message that it answers."""
+    relevance = np.zeros(index.end + 1)
+    np.maximum.at(relevance, index.table[MESSAGE] + 1, scores)
+    shared: Floats = np.maximum(relevance[1:], 0.8 * relevance[:-1])
+    return shared
+
+
+def overlap_by_message(names: Names, codes: Sequence[int]) -> Floats:
+    """How many of the names in `codes` each message shares, the rare ones counting most, from 0 to 1."""
+    table = names.table
+    holders = (names._lasts - names._firsts + 1).repeat(names._lasts - names._firsts + 1) if table.size else np.ones(0)
+    shared = np.bincount(table[_MESSAGE], np.isin(table[_CODE], codes) / holders, names.end)
+    overlap: Floats = shared / np.sqrt(np.bincount(table[_MESSAGE], minlength=names.end) + 4)
+    return overlap / max(float(overlap.max(initial=0)), 1e-9)
