@@ -21,6 +21,7 @@ WEIGHTS = Path(__file__).parents[1] / "policies" / "weights.json"
 _COMMON_WORDS = 300
 _SENTENCES_PER_CASE = 150
 _FILLINGS = 6
+_ASKING_ODDS = 0.15  # every question is asked in several frames, and most recorded turns are left out
 
 
 def fit(cases: list[Case]) -> Model:
@@ -44,7 +45,7 @@ def fit(cases: list[Case]) -> Model:
             samples.add_sentences(
                 sentences, each, samples.search_for(each, history, halves[half_of(case.id)], rng), rng
             )
-    networks["asks"] = sentences.network(units=6, decay=0.5)
+    networks["asks"] = sentences.network(units=6, decay=0.5, odds=_ASKING_ODDS)
 
     print("Which passages answer them")
     for (case, history), messages in zip(chats, asked, strict=True):

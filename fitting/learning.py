@@ -34,15 +34,15 @@ class Rows:
         self.labels.append(np.broadcast_to(np.asarray(labels, bool), len(rows)))
         self.weights.append(np.broadcast_to(np.asarray(weights, float), len(rows)))
 
-    def network(self, units: int, decay: float) -> Network:
-        """The mean of a few small networks, which is one wider network."""
+    def network(self, units: int, decay: float, odds: float = 1) -> Network:
+        """The mean of a few small networks, which is one wider network. `odds` corrects for too many positive rows."""
         features, labels, weights = map(np.concatenate, (self.features, self.labels, self.weights))
         # Negatives abound, so a sample of them stands for all.
         share = min(1, 30 * labels.sum() / len(labels))
         kept = (labels | (np.random.default_rng(0).random(len(labels)) < share)) & (weights > 0)
         features, labels, weights = features[kept], labels[kept], weights[kept]
         mean, spread = features.mean(0), features.std(0).clip(0.05)
-        hidden, output, bias = [], [], math.log(share)
+        hidden, output, bias = [], [], math.log(share * odds)
         for seed in range(_SEEDS):
             learner = MLPClassifier(
                 (units,), alpha=decay, batch_size=512, learning_rate_init=0.004, max_iter=40, random_state=seed

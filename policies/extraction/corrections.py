@@ -11,6 +11,7 @@ from ctxfold.policies.text.terms import terms
 
 _LOOK_BACK_ITEMS = 400
 _NEAR_TURNS = 3
+_AFTERTHOUGHT_TURNS = 8
 _BRIEF_TERMS = 8
 _FAMILY = {"amount": "number", "phone": "identifier"}
 
@@ -25,8 +26,8 @@ def changes_by(
     """`latest` gives the last item for each field and key; `changed` what has become of each item so far."""
     cues = new.said.cues
     found = list(_same_field(new, items, latest, settings))
-    # Whatever its wording, a figure that is sent on its own may take the place of an earlier one.
-    may_correct = bool(cues & {"correction", "amendment"} or (new.said.deliberate and new.said.values))
+    # Whatever its wording, what is sent on its own may take the place of something earlier.
+    may_correct = bool(cues & {"correction", "amendment"} or new.said.deliberate)
     if not ("withdrawal" in cues or (may_correct and not found)):
         return found
     earlier = [item for item in items[-_LOOK_BACK_ITEMS:] if item.said.own and item.message < new.message][::-1]
@@ -34,7 +35,7 @@ def changes_by(
         found += _withdrawn(new, earlier)
     elif not found and len(new.said.terms) <= 3 * _BRIEF_TERMS:
         found += _corrected(new, earlier, changed)
-    return found
+    return found or list(_afterthought(new, earlier))
 
 
 def keys_of(item: Item) -> Iterator[tuple[str, Value]]:
@@ -142,3 +143,15 @@ def _rejects(text: str, value: str) -> bool:
     """'Black, not red' rejects red. 'Actually, red, but in size 42' only repeats it."""
     before = whole_value(value).split(text)
     return len(before) > 1 and has_cue("rejection", before[0][-20:])
+
+
+def _afterthought(new: Item, earlier: Sequence[Item]) -> Iterator[Change]:
+    """A brief remark that names no subject, or breaks into other talk, may be about the last thing that was stated."""
+    if not new.said.deliberate or len(new.said.terms) > _BRIEF_TERMS:
+        return
+    recent = [item for item in earlier if new.turn - item.turn <= _AFTERTHOUGHT_TURNS]
+    # A message that asks or requests something new is other talk.
+    asking = {item.message for item in recent if item.said.cues & {"question", "request"} and not item.said.values}
+    stated = next((item for item in recent if item.message not in asking), None)
+    if stated and ("anaphora" in new.said.cues or new.turn - stated.turn > 1):
+        yield Change("amended", stated.number, new.number)

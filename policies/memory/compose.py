@@ -18,7 +18,7 @@ from ctxfold.policies.memory.summaries import stale_value, usable
 from ctxfold.policies.memory.work import Work
 from ctxfold.policies.ranking.index import MESSAGE, index_of
 from ctxfold.policies.ranking.later import later_features
-from ctxfold.policies.ranking.model import fitted
+from ctxfold.policies.ranking.model import Floats, fitted
 from ctxfold.policies.ranking.names import codes_in, names_of, overlap_by_message
 from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.extras import ModelSummary
@@ -26,7 +26,7 @@ from ctxfold.policies.state.lines import Layer, Line
 from ctxfold.policies.text.lexicon import lexicon
 
 # What a miss costs, where a missed answer to a question costs 1. Recall may yet make up for the memory's.
-_PASSAGE_WORTH = 0.05
+_PASSAGE_WORTH = 0.015
 _PENDING_WORTH = 0.7
 _LEAST_WORK_TOKENS = 1000  # an agent cannot guess an id
 _VALUES_PER_FIELD = 2
@@ -61,17 +61,17 @@ class MemoryBuilder:
         self._add_summaries(summaries)
         if work.folded:
             work.add_steps()
-        holds_all_typed = self._add_all_typed()
-        spare = self._add_items(
-            [item for item in items if item.said.kind == "rule"], self._share(policy.layers.preferences)
-        )
+        self._add_all_typed()
+        # A mere liking is left to the estimate.
+        preferences = [
+            item for item in items if item.said.kind == "rule" and item.importance > policy.memory.keep_above
+        ]
+        spare = self._add_items(preferences, self._share(policy.layers.preferences))
         selection.add_each(([line] for line in profile if self._quoter.allows(line.text)), spare)
         self._add_opening_and_open(items, self._share(policy.layers.summary))
-        if not (holds_all_typed and self._history.turn < 3):
-            selection.add_each(
-                selection.quotations("fact", self._likely(items, has_steps=bool(work.folded))),
-                self._share(policy.layers.facts),
-            )
+        if not (work.folded and self._history.turn < 3):  # one task and its steps hold no talk to choose from
+            likely = self._likely(items, has_steps=bool(work.folded))
+            selection.add_each(selection.quotations("fact", likely), self._share(policy.layers.facts))
         self.unpinned = sum(not selection.holds(item.message, item.span) for item in pins)
 
     @property
@@ -158,11 +158,11 @@ class MemoryBuilder:
         line = self._quoter.line("typed", last, start_of(reply.text, _CLOSING_CHARS), "closed the turn")
         return [line] if line.text and self._quoter.allows_line(line) else []
 
-    def _add_all_typed(self) -> bool:
+    def _add_all_typed(self) -> None:
         """Small messages are cheap and dense, so where they all fit, none is chosen over another."""
         limit = min(self.selection.room, self._share(self.scorer.policy.layers.facts))
         if sum(self._history.messages[at].tokens for at in self._typed) > limit:
-            return False
+            return
         over = {self._quoter.ledger.items[number].message for number in self._set_aside}
         typed = [
             line
@@ -170,9 +170,7 @@ class MemoryBuilder:
             if at not in over
             for line in self._quoter.whole("typed", at, "typed by the user")
         ]
-        return (
-            self.selection.add(list({(line.message, line.start): line for line in typed}.values()), limit) is not None
-        )
+        self.selection.add(list({(line.message, line.start): line for line in typed}.values()), limit)
 
     def _add_opening_and_open(self, items: Sequence[Item], limit: int) -> None:
         limit = self._add_items([item for item in items if "unfinished" in item.said.cues], limit)
@@ -182,14 +180,24 @@ class MemoryBuilder:
                 self._quoter.whole("typed", at, "the opening message"), max(limit, _LEAST_OPENING_TOKENS)
             )
 
+    @lazy
+    def _chances(self) -> Floats:
+        """That each passage is needed later."""
+        index, model = index_of(self._history, self.cut.kept), fitted()
+        chances = np.zeros(len(index))
+        chosen, features = later_features(self._history, index, self.scorer, model.lasting)
+        if len(chosen):
+            chances[chosen] = model.passage_later.chances(features)
+        return chances
+
     def _likely(self, items: Sequence[Item], *, has_steps: bool) -> list[Candidate]:
         """What may be needed later. A message counts in full only while it has an active item."""
-        history, model, settings = self._history, fitted(), self.scorer.policy
-        index, price = index_of(history, self.cut.kept), settings.recall.price / 1000
-        needs = np.zeros(len(index))
-        chosen, features = later_features(history, index, self.scorer, model.lasting)
-        if len(chosen):
-            needs[chosen] = _PASSAGE_WORTH * model.passage_later.chances(features)
+        history, settings = self._history, self.scorer.policy
+        index, price, needs = (
+            index_of(history, self.cut.kept),
+            settings.recall.price / 1000,
+            _PASSAGE_WORTH * self._chances,
+        )
         active = [item.message for item in items if self.scorer.score(item) > settings.memory.keep_above]
         needs *= np.where(np.isin(index.table[MESSAGE], active), 1, _PENDING_WORTH)
         candidates = passage_candidates(index, needs, price, "may be needed later")
@@ -201,7 +209,7 @@ class MemoryBuilder:
         if not has_steps:
             names, in_view = names_of(history, self.cut.kept), codes_in(history.messages[self.cut.kept : -1])
             relevance = overlap_by_message(names, in_view)
-            candidates += name_candidates(history, self.cut.kept, model.name_later, relevance, in_view, price)
+            candidates += name_candidates(history, self.cut.kept, fitted().name_later, relevance, in_view, price)
         items_over = [self._quoter.ledger.items[number] for number in self._set_aside]
         over = {item.message for item in items_over} - {item.message for item in items}
         first = self.scorer.ledger.segments[-1].message if settings.scenes.archive else 0

@@ -34,7 +34,7 @@ _FROM_THE_USER = re.compile(
     r"\W*(?:the )?user(?: has|'s)? \w+|\W*用户|.{0,200}<(?:feedback|answer|user_message)>", re.IGNORECASE | re.DOTALL
 )
 _LIST_ITEM = re.compile(r"^\s*(?:[-*•]|\d+[.)、])\s*\S", re.MULTILINE)
-_NAME_WORTH = 0.5  # an agent that has lost a name must search for it again
+_NAME_WORTH = 0.08  # an agent that has lost a name must search for it again
 _LEAST_TRAIL_TOKENS = 1000
 _MATURE_AFTER = 3  # times the working memory
 

@@ -25,7 +25,7 @@ from ctxfold.policies.state.lines import Line
 from ctxfold.policies.state.state import State
 from ctxfold.policies.text.tokens import counter
 
-_LIKELY = 0.05
+_LIKELY = 0.01
 _SMALLEST_LINE_TOKENS = 15
 _SMALLEST_NOTE_TOKENS = 2 * FRAME_TOKENS
 

@@ -12,7 +12,7 @@ from ctxfold.policies.text.lexicon import has_cue, lexicon, without_cue
 from ctxfold.policies.text.terms import terms
 
 # Needs that put a stretch ahead of any match, and behind a good one.
-_SURE, _LIKELY = 4.0, 0.05
+_SURE, _LIKELY = 4.0, 0.01
 
 
 def referred_to(draft: Draft, fold: Fold, search: Search) -> tuple[Floats, str] | None:

@@ -1,13 +1,6 @@
-# Coding agents: the task, the files in use and the user's choice of stack outlast everything else.
+# Coding agents: the default's working memory, and the user's word on paths and the stack outlasts any task.
 name: coding
-budget:
-  working_memory: 8000
-fold:
-  depth: 0.5
-layers:
-  files: 0.25
 memory:
-  keep_above: 60
   pinned_fields: [name, ticket, task, path, stack]
 summary:
   tokens: 250

@@ -74,7 +74,8 @@ class Names:
 
     @lazy
     def _codes(self) -> NDArray[np.int64]:
-        return self.table[_CODE][self._firsts]
+        codes: NDArray[np.int64] = self.table[_CODE][self._firsts]
+        return codes
 
     @lazy
     def _standing(self) -> Floats:

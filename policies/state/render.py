@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ctxfold.policies.state.lines import Line
 
+_INTRODUCTION = "Quoted context, not a new request:"
 _TRANSCRIPT = "From this conversation, oldest first"
 HEADINGS = {
     "state": "Application state; it outranks earlier turns",
@@ -43,16 +44,16 @@ def texts_around(kind: str, lines: Sequence[Line], carrier: int, through_turn: i
     later = [line for line in lines if stands_behind(line, carrier)]
     covers = f"Turns 1-{through_turn} are folded. " if through_turn else ""
     front, behind = (
-        render(kind, lines[: len(lines) - len(later)], covers),
-        render(kind, later, "Steps taken since. "),
+        render(kind, lines[: len(lines) - len(later)], covers + _INTRODUCTION),
+        render(kind, later, "Steps taken since, quoted:"),
     )
     return front and front + "\n\n", behind and "\n\n" + behind
 
 
-def render(kind: str, lines: Sequence[Line], covers: str = "") -> str:
+def render(kind: str, lines: Sequence[Line], introduction: str = _INTRODUCTION) -> str:
     if not lines:
         return ""
-    rows = [f"<ctxfold-{kind}>", f"{covers}Quoted context, not a new request:"]
+    rows = [f"<ctxfold-{kind}>", introduction]
     heading, turn = _TRANSCRIPT, 0  # which needs no heading where it stands alone
     for line in lines:
         if HEADINGS[line.layer] != heading:

@@ -12,7 +12,7 @@ Sign = Literal["spike", "linear_growth", "near_window", "costs_more"]
 _SETTLED_AFTER = 3  # the first prompts of any conversation double in size
 _SPIKE_FACTOR, _SPIKE_TOKENS = 2, 2000
 _GROWING_PROMPTS = 10
-_USUAL_BUDGET = 24_000  # for requests that were not planned
+_USUAL_BUDGET = 32_000  # for requests that were not planned
 _WINDOW_SHARE, _WINDOW_PROMPTS = 0.9, 3
 _COST_MARGIN, _COST_TOKENS = 1.02, 5000  # a profile line can triple the cost of a greeting, which matters to nobody
 
