@@ -12,7 +12,7 @@ from ctxfold.policies.conversation.cuts import Cut
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.extraction.items import Item
 from ctxfold.policies.extraction.lifecycle import Scorer
-from ctxfold.policies.memory.quoting import Quoter, start_of
+from ctxfold.policies.memory.quoting import Quoter, start_of, start_of_reply
 from ctxfold.policies.memory.selection import Candidate, Selection, by_worth, name_candidates, passage_candidates
 from ctxfold.policies.memory.summaries import stale_value, usable
 from ctxfold.policies.memory.work import Work
@@ -30,7 +30,7 @@ _PASSAGE_WORTH = 0.015
 _PENDING_WORTH = 0.7
 _LEAST_WORK_TOKENS = 1000  # an agent cannot guess an id
 _VALUES_PER_FIELD = 2
-_CLOSING_CHARS = 100
+_CAPTION_CHARS = 100
 _LEAST_OPENING_TOKENS = 60
 _TYPED_TURNS = 300
 
@@ -142,7 +142,8 @@ class MemoryBuilder:
     def _add_tasks(self) -> None:
         """The user's messages, newest first and whole while they fit. No request comes without how it ended."""
         limit = self.selection.room * 9 // 10
-        for at in reversed(self._typed[-_TYPED_TURNS:]):
+        latest_alike = {self._history.messages[at].digest: at for at in self._typed[-_TYPED_TURNS:]}
+        for at in sorted(latest_alike.values(), reverse=True):
             message, reason = self._history.messages[at], "typed by the user"
             start = self._quoter.quotation("typed", at, start_of(message.text, limit), reason)
             for lines in (self._quoter.whole("typed", at, reason), start):
@@ -155,7 +156,7 @@ class MemoryBuilder:
         reply = self._history.messages[last]
         if reply.role != "assistant" or reply.calls or last == at + 1:
             return []
-        line = self._quoter.line("typed", last, start_of(reply.text, _CLOSING_CHARS), "closed the turn")
+        line = self._quoter.line("typed", last, start_of_reply(reply.text), "closed the turn")
         return [line] if line.text and self._quoter.allows_line(line) else []
 
     def _add_all_typed(self) -> None:
@@ -203,7 +204,7 @@ class MemoryBuilder:
         candidates = passage_candidates(index, needs, price, "may be needed later")
         attached = (at for at in self._typed if history.messages[at].attachments)
         candidates += [
-            Candidate(1, 1, at, start_of(history.messages[at].text, _CLOSING_CHARS), "had an attachment")
+            Candidate(1, 1, at, start_of(history.messages[at].text, _CAPTION_CHARS), "had an attachment")
             for at in attached
         ]
         if not has_steps:

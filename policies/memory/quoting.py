@@ -26,7 +26,8 @@ from ctxfold.policies.text.tokens import counter
 
 _DISTINCTIVE_CHARS = 6
 _REPLY_CHARS = 80
-_REFUSAL_CHARS = 300
+_REFUSAL_CHARS = 400
+_BRIEF_TOKENS = 40
 _MOST_LINKED = 12
 
 
@@ -39,12 +40,24 @@ def is_discarded(text: str, discards: Iterable[Discard]) -> bool:
 
 
 def start_of(text: str, chars: int) -> Span:
-    """The first sentences that fit `chars`; or the first one, cut at twice that."""
+    """The first sentences that fit `chars`; or the first one, cut at three times that."""
     spans = list(sentences(text, 0, min(len(text), 3 * chars)))
     if not spans:
         return 0, 0
     ends = [end for _, end in spans if end <= chars]
-    return (spans[0][0], ends[-1]) if ends else next(passages(text, 2 * chars, *spans[0]))
+    return (spans[0][0], ends[-1]) if ends else next(passages(text, 3 * chars - 1, *spans[0]))
+
+
+def start_of_reply(text: str) -> Span:
+    start, end = start_of(text, _REPLY_CHARS)
+    return start, max(end, _end_of_refusal(text))
+
+
+def _end_of_refusal(text: str) -> int:
+    if not has_cue("refusal", text[:_REFUSAL_CHARS]):
+        return 0
+    opening = sentences(text, 0, min(len(text), 2 * _REFUSAL_CHARS))
+    return next((end for start, end in opening if has_cue("refusal", text[start:end])), 0)
 
 
 @dataclass
@@ -79,7 +92,9 @@ class Quoter:
         message, (start, end) = self.history.messages[at], span
         whole, sender = message.quotable, sender_of(message, start)
         text = whole[start:end]
-        is_named = message.name or (sender not in text[: len(sender) + 1] and self._recurs(sender))
+        is_named = message.name or (
+            sender not in text[: len(sender) + 1] and {sender, sender_of(message)} <= self._people
+        )
         return Line(
             layer,
             text,
@@ -148,28 +163,39 @@ class Quoter:
         return [part for part in parts if self.allows_line(part)]
 
     def _context_of(self, line: Line) -> list[tuple[int, Span, str]]:
-        """A demand travels with the start of its reply, which may have refused it; an id, with its status."""
+        """An id travels with its status, a brief answer with its question, and a demand with the start of its reply."""
         messages, at = self.history.messages, line.message
-        if messages[at].is_result and line.is_excerpt:
-            return [(at, span, "says how the call went") for span in telling_spans(messages[at].quotable, is_read=True)]
+        if messages[at].is_result:
+            statuses = telling_spans(messages[at].quotable, is_read=True) if line.is_excerpt else []
+            return [(at, span, "says how the call went") for span in statuses]
+        if line.speaker == "assistant":
+            # "The number is 555-0142" alone would seem to answer whatever line stands above it.
+            is_brief = (
+                at
+                and messages[at - 1].opens_turn
+                and max(messages[at].tokens, messages[at - 1].tokens) <= _BRIEF_TOKENS
+            )
+            return (
+                [(at - 1, self._whole_span(at - 1), "what the reply answers")]
+                if is_brief and not line.is_excerpt
+                else []
+            )
         reply = messages[at + 1] if line.speaker == "user" and at + 1 < len(messages) else None
         if reply is None or reply.role != "assistant" or reply.calls or not reply.text.strip() or command_in(reply):
             return []
         if len(reply.text) < _REPLY_CHARS and has_cue("acknowledgement", reply.text):
             return []
-        opening = sentences(reply.text, 0, min(len(reply.text), _REFUSAL_CHARS))
-        refusal = next((end for start, end in opening if has_cue("refusal", reply.text[start:end])), 0)
-        if not refusal and ("?" in line.text or "？" in line.text) and not has_cue("standing", line.text):
-            return []
-        start, end = start_of(reply.text, _REPLY_CHARS)
-        return [(at + 1, (start, max(end, refusal)), f"the reply at turn {line.turn}")]
-
-    def _recurs(self, sender: str) -> bool:
-        return self._senders[sender] > 1
+        may_demand = not (line.is_excerpt or "?" in line.text or "？" in line.text) or has_cue("standing", line.text)
+        is_needed = may_demand or _end_of_refusal(reply.text)
+        return [(at + 1, start_of_reply(reply.text), f"the reply at turn {line.turn}")] if is_needed else []
 
     @lazy
-    def _senders(self) -> Counter[str]:
-        return Counter(map(sender_of, self.history.messages))
+    def _people(self) -> set[str]:
+        """Prefixes that recur, where there are several. One alone is a label, such as "THOUGHT"."""
+        recurring = {
+            name for name, count in Counter(map(sender_of, self.history.messages)).items() if name and count > 1
+        }
+        return recurring if len(recurring) > 1 else set()
 
     def _date(self, at: int) -> str:
         """Dates appear once a conversation spans days."""

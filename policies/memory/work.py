@@ -13,6 +13,7 @@ from ctxfold.policies.agents.vocabulary import is_listed
 from ctxfold.policies.caching import lazy
 from ctxfold.policies.conversation.cuts import Cut
 from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.message import Message
 from ctxfold.policies.conversation.steps import Step, steps
 from ctxfold.policies.memory.files import file_lines
 from ctxfold.policies.memory.quoting import start_of
@@ -57,6 +58,10 @@ class Work:
     @property
     def _history(self) -> History:
         return self.selection.quoter.history
+
+    @lazy
+    def _in_view(self) -> list[Message]:
+        return [self._history.messages[at] for at in self.cut.positions(self._history)]
 
     def add_instructions(self) -> None:
         """The latest of each, the newest first."""
@@ -109,7 +114,7 @@ class Work:
         for step in reversed(self.folded):
             if step.result and is_report(step, tools):
                 self._add_result(step, "a report that cannot be fetched again", selection.room // 4)
-        messages = [self._history.messages[self.cut.carrier], *self._history.messages[self.cut.kept : -1]]
+        messages = self._in_view[:-1]
         visible = "\n".join([*(message.quotable for message in messages), *(line.text for line in selection.lines)])
         said = [m for m in self._history.messages[-_FOCUS_MESSAGES:] if m.role == "assistant"]
         focus = "\n".join(m.text + " ".join(call.arguments[:400] for call in m.calls) for m in said)
@@ -140,7 +145,7 @@ class Work:
         """Code names that may be used again, bare, since the rows around them may have changed."""
         history, selection, price = self._history, self.selection, self.policy.recall.price / 1000
         names = names_of(history, self.cut.kept)
-        in_view = codes_in([history.messages[self.cut.carrier], *history.messages[self.cut.kept :]])
+        in_view = codes_in(self._in_view)
         shown = [*in_view, *(code for line in selection.lines for code in name_codes(line.text))]
         likely = likely_names(
             names, fitted().name_later, overlap_by_message(names, in_view), shown, price / _NAME_WORTH
@@ -158,7 +163,18 @@ class Work:
             line = selection.quoter.line(
                 "names", at, (mentions[0].start, mentions[0].end), "names that may be used again"
             )
-            selection.add([replace(line, text=GAP.join(whole[m.start : m.end] for m in mentions))], selection.room)
+            selection.add(
+                [
+                    replace(
+                        line,
+                        is_excerpt=False,
+                        sender="",
+                        subject="names only",
+                        text=GAP.join(whole[m.start : m.end] for m in mentions),
+                    )
+                ],
+                selection.room,
+            )
 
     def _reminders(self) -> Iterator[tuple[int, re.Match[str]]]:
         for at, message in enumerate(self._history.messages[: self.cut.kept]):
