@@ -11,6 +11,7 @@ from ctxfold.policies.agents.outcomes import telling_spans
 from ctxfold.policies.caching import lazy
 from ctxfold.policies.conversation.commands import command_in
 from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.message import Message
 from ctxfold.policies.conversation.passages import is_short
 from ctxfold.policies.conversation.speakers import sender_of
 from ctxfold.policies.extraction.items import Item
@@ -28,7 +29,7 @@ _DISTINCTIVE_CHARS = 6
 _REPLY_CHARS = 80
 _REFUSAL_CHARS = 400
 _BRIEF_TOKENS = 40
-_MOST_LINKED = 12
+_MOST_LINKED, _MOST_GUESSED = 12, 6
 
 
 def day(timestamp: float) -> str:
@@ -51,6 +52,10 @@ def start_of(text: str, chars: int) -> Span:
 def start_of_reply(text: str) -> Span:
     start, end = start_of(text, _REPLY_CHARS)
     return start, max(end, _end_of_refusal(text))
+
+
+def is_acknowledgement(message: Message) -> bool:
+    return message.role == "assistant" and len(message.text) < _REPLY_CHARS and has_cue("acknowledgement", message.text)
 
 
 def _end_of_refusal(text: str) -> int:
@@ -115,10 +120,9 @@ class Quoter:
         lines = self._widened(layer, at, span, reason, score)
         seen = {(line.message, line.start, line.end) for line in lines}
         for line in lines:  # which grows
-            is_needed = line.message != at
-            linked = (
-                self.overriding(line.message, line.text, only_likely=is_needed) if len(lines) < _MOST_LINKED else []
-            )
+            # Far down a chain of guesses, only the likelier links are followed.
+            is_far = line.message != at and len(lines) > _MOST_GUESSED
+            linked = self.overriding(line.message, line.text, only_likely=is_far) if len(lines) < _MOST_LINKED else []
             why = f"may override turn {line.turn}"
             needed = [new for item in linked for new in self._widened(layer, item.message, item.span, why)]
             context = (self.line(layer, *place) for place in self._context_of(line))
@@ -183,7 +187,7 @@ class Quoter:
         reply = messages[at + 1] if line.speaker == "user" and at + 1 < len(messages) else None
         if reply is None or reply.role != "assistant" or reply.calls or not reply.text.strip() or command_in(reply):
             return []
-        if len(reply.text) < _REPLY_CHARS and has_cue("acknowledgement", reply.text):
+        if is_acknowledgement(reply):
             return []
         may_demand = not (line.is_excerpt or "?" in line.text or "？" in line.text) or has_cue("standing", line.text)
         is_needed = may_demand or _end_of_refusal(reply.text)

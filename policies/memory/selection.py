@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctxfold.policies.conversation.history import History
-from ctxfold.policies.memory.quoting import Quoter
+from ctxfold.policies.memory.quoting import Quoter, is_acknowledgement
 from ctxfold.policies.ranking.index import TOKENS, Index
 from ctxfold.policies.ranking.model import Floats, Network
 from ctxfold.policies.ranking.names import likely_names, names_of
@@ -105,9 +105,9 @@ class Selection:
     def quotations(self, layer: Layer, candidates: Iterable[Candidate]) -> Iterator[list[Line]]:
         """Lazily, so that each is judged against what has been added by then."""
         for each in candidates:
-            if not self.holds(each.message, each.span) and not (
+            is_held = self.holds(each.message, each.span) or (
                 each.name and any(each.name in line.text for line in self.lines)
-            ):
-                yield self.quoter.quotation(
-                    layer, each.message, each.span, each.reason, min(100, round(100 * each.need))
-                )
+            )
+            if not is_held and not is_acknowledgement(self.quoter.history.messages[each.message]):
+                score = min(100, round(100 * each.need))
+                yield self.quoter.quotation(layer, each.message, each.span, each.reason, score)

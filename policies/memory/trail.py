@@ -25,7 +25,7 @@ from ctxfold.policies.text.split import Span, passages
 from ctxfold.policies.text.terms import terms
 
 _MOST_STEPS = 400
-_THOUGHT_CHARS = 120
+_THOUGHT_CHARS = 100
 _ARGUMENT_CHARS = 200
 _MOST_IDS = 60
 _LISTING_STEPS, _LISTED_IDS = 40, 6

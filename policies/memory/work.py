@@ -36,7 +36,7 @@ _FROM_THE_USER = re.compile(
 )
 _LIST_ITEM = re.compile(r"^\s*(?:[-*•]|\d+[.)、])\s*\S", re.MULTILINE)
 _NAME_WORTH = 0.08  # an agent that has lost a name must search for it again
-_LEAST_TRAIL_TOKENS = 1000
+_LEAST_TRAIL_TOKENS = 560
 _MATURE_AFTER = 3  # times the working memory
 
 
@@ -114,8 +114,8 @@ class Work:
         for step in reversed(self.folded):
             if step.result and is_report(step, tools):
                 self._add_result(step, "a report that cannot be fetched again", selection.room // 4)
-        messages = self._in_view[:-1]
-        visible = "\n".join([*(message.quotable for message in messages), *(line.text for line in selection.lines)])
+        in_view = [message.quotable for message in self._in_view[:-1]]
+        visible = "\n".join([*in_view, *(line.text for line in selection.lines)])
         said = [m for m in self._history.messages[-_FOCUS_MESSAGES:] if m.role == "assistant"]
         focus = "\n".join(m.text + " ".join(call.arguments[:400] for call in m.calls) for m in said)
         room = min(int(layers.files * self.working_memory), selection.room * 3 // 5)
@@ -124,9 +124,8 @@ class Work:
         spare = selection.room - sum(map(selection.quoter.cost, files)) - names
         room = min(max(int(layers.calls * self.working_memory), _LEAST_TRAIL_TOKENS * bool(layers.calls)), spare)
         untold = [step for step in self.folded if not holds_plan(step)]
-        trail = Trail(
-            untold, selection.quoter, tools, room, visible, {*terms(focus), *terms(query_text(messages[0].text))}
-        ).lines()
+        topic = {*terms(focus), *terms(query_text(self._history.messages[self.cut.carrier].text))}
+        trail = Trail(untold, selection.quoter, tools, room, visible, topic).lines()
         selection.add_each(([line] for line in (*trail, *files)), selection.room, misses=len(trail) + len(files))
         self._add_names(names)
 

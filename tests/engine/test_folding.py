@@ -26,7 +26,7 @@ def test_a_request_under_budget_is_not_touched():
 @pytest.mark.parametrize(
     ("budget", "extras", "fields", "expected"),
     [
-        (None, {}, {}, 24_013),
+        (None, {}, {}, 32_013),
         (None, {"window": 8000}, {}, 5600),
         (None, {"window": 8000}, {"max_completion_tokens": 4000}, 4000),
         (None, {"window": 2048}, {"max_tokens": 4096}, 1433),
