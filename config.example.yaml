@@ -53,7 +53,7 @@ identity:
   user_headers: []               # such as X-OpenWebUI-User-Id
   user_fields: []                # such as user
 
-# A model that writes summaries in the background. Without one they are extractive, and cost nothing.
+# A model that writes summaries in the background. Without one the memory only quotes.
 summariser:
   # url: https://api.openai.com/v1
   # model: gpt-4.1-mini

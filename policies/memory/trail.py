@@ -30,6 +30,7 @@ _ARGUMENT_CHARS = 200
 _MOST_IDS = 60
 _LISTING_STEPS, _LISTED_IDS = 40, 6
 _STORY_SHARE, _LEAST_STORY_TOKENS = 0.25, 120
+_CHANGES_TOKENS = 280
 _LATEST_STEPS = 3
 _OF_EACH_KIND = 3
 
@@ -56,7 +57,10 @@ class Trail:
         )
         # Ids cannot be guessed, so they may take all the room. The story of the steps takes a part.
         story = min(self.room // 2, max(_LEAST_STORY_TOKENS, int(self.room * _STORY_SHARE)))
-        story = self._tell(acts, story)
+        before = self.room
+        for number in self._in_turns([number for number in distinct if self._changes_files(number)]):
+            self._put(number, keep_free=before - min(before // 2, _CHANGES_TOKENS))
+        story = self._tell(acts, max(story - (before - self.room), story // 3))
         for number in distinct:
             step, effect = self.folded[number], self._effect(number)
             is_shell = argument(step.arguments, "command") and not argument(step.arguments, "path")
@@ -101,6 +105,10 @@ class Trail:
         step = self.folded[number]
         message = self.quoter.history.messages[step.result_message]
         return "" if step.result is None else message.quotable if len(message.results) == 1 else unpacked(step.result)
+
+    def _changes_files(self, number: int) -> bool:
+        effect = self._effect(number)
+        return bool(effect.edits or effect.touched or effect.moves) and not has_failed(self._result(number))
 
     def _matters(self, number: int) -> bool:
         return not self._effect(number).is_read_only or has_failed(self._result(number))

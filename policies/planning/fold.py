@@ -86,6 +86,12 @@ def _choose_cut(draft: Draft, earliest: int, reserved: int) -> Cut:
             break
         chosen = cut
         has_previous |= cut.carrier == cut.kept or draft.in_tool_loop
+    # Output that came as a user's message can stay without its command, where that is too large.
+    output = chosen.kept - 1
+    if chosen == draft.deepest and max(earliest, chosen.carrier) < output and history.messages[output].as_sent:
+        can_quote_task = history.messages[chosen.carrier].tokens <= (free - reserved) / 2
+        if can_quote_task and history.messages[output].tokens <= _quarter(draft):
+            return Cut(output, output)
     return chosen
 
 

@@ -2,7 +2,7 @@
 name: default
 # Plan and log each prompt, but forward the original.
 shadow: false
-# truncate: drop old turns. summarise: keep rules, facts and a summary of them. retrieve: recall them on demand.
+# truncate: drop old turns. summarise: keep a memory of them. retrieve: recall them on demand.
 # Any strategy implies truncate. With none, requests are only logged.
 strategies: [truncate, summarise, retrieve]
 
@@ -32,12 +32,12 @@ layers:
   recall: 0.75                   # the note on the newest turn
 
 memory:
-  keep_above: 60                 # items that score more stay verbatim
-  drop_below: 30                 # items that score less leave; those between go into the summary
+  keep_above: 60                 # items that score more are active
+  drop_below: 30                 # items that score less are archived; those between are pending
   half_life_turns: 40
   half_life_hours: null          # also decay with time
   temporary_turns: 12            # "for now" details expire after this many turns, or when their task ends
-  corrections: true              # a corrected value replaces the old one
+  corrections: true              # a quotation brings along the later statements that may change it
   pinned_fields: [name, city, address, phone, email, user_id, order_number, ticket, invoice_title, budget, deadline,
                   tier]
   fields: {}                     # your own, such as  plate: {patterns: ['plate is ([A-Z0-9-]+)']}

@@ -13,7 +13,7 @@ from ctxfold.policies.text.terms import terms
 from ctxfold.proxy.audit.logged import Reader
 from ctxfold.storage.records import Record
 
-_LAYERS = {"summaries": ("summary", "goal", "done", "open", "detail"), "recalls": ("recall", "scene")}
+_LAYERS = {"summaries": ("summary",), "recalls": ("recall", "scene")}
 _TELLING_TERMS = 2  # one shared word is often chance
 
 

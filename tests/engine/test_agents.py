@@ -225,3 +225,19 @@ def test_whether_a_message_is_output_does_not_depend_on_what_was_seen_before():
     talk = [user("Go."), *typed("fenced", "ls", "a"), *typed("fenced", "pwd", "/")]
     player = Player()
     assert [(player.send(talk[:end]), player.history.turn)[1] for end in (3, 5, 3)] == [2, 1, 2]
+
+
+def test_small_output_stays_although_its_command_is_too_large_to():
+    steps = [m for n in range(8) for m in typed("fenced", f"grep x{n} .", "no match in this folder " * 70)]
+    large, last = typed("fenced", "echo " + "many words " * 900, "Printed them."), typed("fenced", "ls", "conf.py")
+    sent = Player(4000).send([system(), user("Tune the client."), *steps, *large, *last])
+    assert sent.messages[1]["content"].endswith(large[1]["content"])
+    assert "[turn 1 user] Tune the client." in sent.messages[1]["content"]
+    assert sent.messages[2:] == last
+
+
+def test_edits_outlast_later_reads_and_failures():
+    edits = [m for name in "abc" for m in shell(f"sed -i s/10/99/ {name}.py")]
+    misses = [m for n in range(12) for m in shell(f"cat docs/{n}.md", f"cat: docs/{n}.md: No such file or directory")]
+    trail = after(*edits, *misses).layer("calls")
+    assert all(f"sed -i s/10/99/ {name}.py" in trail for name in "abc")

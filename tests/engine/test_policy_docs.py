@@ -11,17 +11,18 @@ from tests.engine.player import Player
 from tests.engine.test_stories import story
 
 PAGE = (Path(__file__).parents[2] / "docs" / "policies.md").read_text(encoding="utf-8")
+GROOMING = "Baths dry out the skin, so keep them rare. " * 22 + "\n\nA rubber curry brush suits a beagle's short coat."
 
 
 def example_prompt():
     talk = story(
         "Hi, I want a red jacket, budget $500.",
         "Always copy me on emails to the courier.",
-        ("We adopted a beagle last spring.", "Congratulations!"),
+        ("How should I groom a beagle?", GROOMING),
         ("Is my order A88213 on its way?", "Yes, with tracking number TR-5521."),
         "Actually, make it black.",
         ...,
-        "Which dog did we adopt?",
+        "Which brush did you suggest for the beagle?",
     )
     return Player(1200, layers={"recall": 0.06}).play(talk).messages
 

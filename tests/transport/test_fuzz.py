@@ -189,7 +189,7 @@ async def test_half_an_emoji_in_a_folded_calls_arguments_does_no_harm(start, ups
     proxy, step = await start(budget=1000), tool_step("post", {"text": "A-4471 🙂\\ud83d \ud83d"}, "done")
     response = await proxy.http.post(CHAT, json={"messages": [user("Post it."), *step, assistant(), *long_talk()]})
     assert response.status == 200
-    assert "post(text=A-4471 🙂\\ud83d ?)" in upstream.last.text
+    assert "post(text: A-4471 🙂\\ud83d ?)" in upstream.last.text
 
 
 def test_nesting_near_the_interpreters_own_limit_is_refused_like_any_other():
