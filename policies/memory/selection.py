@@ -16,7 +16,7 @@ from ctxfold.policies.state.lines import Layer, Line
 from ctxfold.policies.text.split import Span, around
 
 _LABEL_TOKENS = 8
-_NAME_WORTH = 0.05  # what a missed name costs, where a missed answer to a question costs 1
+_NAME_WORTH = 0.065  # what a missed name costs, where a missed answer to a question costs 1
 _NAME_REACH_CHARS = 60
 _SHORTEST_SENTENCE_TOKENS = 16
 _MISSES = 8  # a layer is taken to be full once this many did not fit
