@@ -45,7 +45,12 @@ class Rows:
         hidden, output, bias = [], [], math.log(share * odds)
         for seed in range(_SEEDS):
             learner = MLPClassifier(
-                (units,), alpha=decay, batch_size=512, learning_rate_init=0.004, max_iter=40, random_state=seed
+                (units,),
+                alpha=decay,
+                batch_size=min(512, len(labels)),
+                learning_rate_init=0.004,
+                max_iter=40,
+                random_state=seed,
             )
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 learner.fit((features - mean) / spread, labels, sample_weight=weights / weights.mean())

@@ -104,6 +104,7 @@ def test_prompts_are_valid_within_budget_and_append_between_folds(seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.soak
 def test_cached_analysis_never_changes_a_plan(seed):
     states = OfflinePlanner().states
     for step, (player, _, asked, sent, _) in enumerate(play(seed)):
@@ -114,6 +115,7 @@ def test_cached_analysis_never_changes_a_plan(seed):
         states = copy.deepcopy(player.planner.states)
 
 
+@pytest.mark.soak
 def test_other_processes_plan_the_same_bytes():
     script = (
         "import hashlib; from tests.engine.test_properties import play;"

@@ -23,6 +23,8 @@ from tests.transport.support import (
     raw_upstream,
 )
 
+pytestmark = pytest.mark.soak
+
 OK = b"HTTP/1.1 200 OK\r\nConnection: close\r\n"
 STREAM = OK + b"Content-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 FAULTS = {

@@ -19,6 +19,8 @@ from tests.support.proxies import in_process, run_cli
 from tests.support.talk import assistant, requests_of, small_talk, user
 from tests.transport.support import eventually, long_talk
 
+pytestmark = pytest.mark.soak
+
 
 def workers_of(proxy):
     pid = proxy.process.pid

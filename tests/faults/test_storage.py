@@ -15,6 +15,8 @@ import pytest
 from tests.faults.support import ask, assert_all_on_record, bodies_at, load, records_in, stop
 from tests.transport.support import CHAT, HeldStream, chat_body, error_of, eventually, long_talk
 
+pytestmark = pytest.mark.soak
+
 needs_prlimit = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 
 
@@ -28,7 +30,6 @@ def full_disk(proxy):
 
 
 @pytest.mark.both_databases
-@pytest.mark.soak
 async def test_after_kill_9_under_load_every_prompt_that_was_sent_is_on_record(launch, upstream, db):
     rng = random.Random(9)
     for workers in (1, 2, 1, 1):

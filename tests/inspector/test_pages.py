@@ -121,6 +121,7 @@ def test_an_excerpt_keeps_the_text_and_marks_every_quotation():
         assert {at for at, is_marked in enumerate(marked) if is_marked} == quoted
 
 
+@pytest.mark.soak
 async def test_the_benchmark_generates_a_log_that_verifies(db):
     await generate(db, total=1000, long_turns=5)
     assert (await run_cli("verify", "--db", db)).stdout.startswith(("1000 intact, 0", "1,000 intact, 0"))

@@ -142,6 +142,7 @@ def test_a_request_is_refused_or_splits_into_parts_that_rebuild_it():
 
 
 @pytest.mark.both_databases
+@pytest.mark.soak
 async def test_the_server_answers_odd_requests_and_logs_what_it_sent(start, upstream):
     rng, proxy = random.Random(2), await start(budget=200)
     upstream.handler = streaming(event({"content": "OK."}) + END)
