@@ -44,6 +44,7 @@ UPGRADES = {
             "recall": "Recalled",
         },
     ),
+    2: Upgrade(policy=dict, line=replace, headings=HEADINGS),
 }
 
 

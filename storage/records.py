@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from ctxfold.policies import ENGINE_VERSION
 from ctxfold.policies.caching import lazy
+from ctxfold.policies.formats.format import Format
 from ctxfold.policies.formats.registry import FORMATS
-from ctxfold.policies.formats.request import Format
 from ctxfold.policies.state.extras import Extras
 from ctxfold.policies.state.state import State
 from ctxfold.storage.manifest import Body, Manifest, read_manifest

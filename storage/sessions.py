@@ -41,6 +41,7 @@ class Document(Struct, frozen=True):
     restored: tuple[Line, ...] = ()
     restored_at_turn: int = 0
     engine: int = 1  # the version that wrote its lines
+    is_agent: bool = False  # its client has tools, and has shown that it keeps its own history
 
 
 class Head(NamedTuple):
@@ -51,6 +52,7 @@ class Head(NamedTuple):
     status: int | None
     error: str | None
     format: str
+    action: str
     manifest: bytes
     reply: bytes | None
 

@@ -12,12 +12,15 @@ class _StoredState(Struct, frozen=True, array_like=True):
     fold: bytes | None
     notes: tuple[bytes, ...]
     timeline: tuple[TimelineEntry, ...]
+    rebound_at: int = 0
 
 
 def add_state(bundle: Bundle, state: State) -> bytes:
     fold = bundle.add(state.fold.encoded) if state.fold else None
     notes = tuple(bundle.add(note.encoded) for note in state.notes)
-    return bundle.add(msgpack.encode(_StoredState(fold, notes, state.timeline)), [fold or NOTHING, *notes])
+    return bundle.add(
+        msgpack.encode(_StoredState(fold, notes, state.timeline, state.rebound_at)), [fold or NOTHING, *notes]
+    )
 
 
 def fetch_state(reader: PieceReader, digest: bytes) -> dict[bytes, bytes]:
@@ -33,7 +36,12 @@ def decode_state(pieces: Mapping[bytes, bytes], digest: bytes) -> State:
         return State()
     stored = msgpack.decode(pieces[digest], type=_StoredState)
     notes = tuple(msgpack.decode(pieces[note], type=Block) for note in stored.notes)
-    return State(msgpack.decode(pieces[stored.fold], type=Fold) if stored.fold else None, notes, stored.timeline)
+    return State(
+        msgpack.decode(pieces[stored.fold], type=Fold) if stored.fold else None,
+        notes,
+        stored.timeline,
+        stored.rebound_at,
+    )
 
 
 def read_state(reader: PieceReader, digest: bytes) -> State:

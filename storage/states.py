@@ -15,7 +15,7 @@ from ctxfold.policies.state.extras import ModelSummary
 from ctxfold.policies.state.state import State, TimelineEntry
 from ctxfold.policies.upgrades import upgraded_lines
 from ctxfold.storage.database import batches
-from ctxfold.storage.manifest import read_manifest
+from ctxfold.storage.manifest import Manifest, read_manifest
 from ctxfold.storage.pieces import HASH_BYTES, NOTHING, Damaged, Piece, PieceReader, hash_of
 from ctxfold.storage.state_pieces import read_state, read_timeline
 from ctxfold.storage.tables import requests, states
@@ -72,6 +72,7 @@ class Found(NamedTuple):
     generation: int = 0  # the highest on the path
     logged: int = 0  # how many of the messages an earlier request has brought
     label: str | None = None  # of the conversation that this history continues
+    is_rebound: bool = False  # the latest request on the path went out under another state
 
 
 class StateRow(TypedDict):
@@ -91,7 +92,11 @@ def find(
     if not (latest := _latest_request(connection, nodes, leaf_key)):
         return found
     with suppress(Damaged):
-        if timeline := _foreign_timeline(reader, latest.manifest, policy_text):
+        manifest = read_manifest(reader, latest.manifest) if latest.manifest != NOTHING else None
+        if manifest and manifest.state != piece:
+            is_changed = manifest.erased or read_state(reader, manifest.state).changes_prompt
+            found = found._replace(is_rebound=is_changed or found.state.changes_prompt)
+        if timeline := _foreign_timeline(reader, manifest, policy_text):
             found = found._replace(state=replace(found.state, timeline=timeline), piece=None)
     return found._replace(logged=latest.end, label=latest.label)
 
@@ -148,9 +153,8 @@ def _latest_request(connection: sa.Connection, nodes: Sequence[bytes], key: Keye
     return None
 
 
-def _foreign_timeline(reader: PieceReader, digest: bytes, policy_text: bytes) -> tuple[TimelineEntry, ...]:
+def _foreign_timeline(reader: PieceReader, manifest: Manifest | None, policy_text: bytes) -> tuple[TimelineEntry, ...]:
     """Dates and scene names cannot be derived again, so they pass from a request under another policy or engine."""
-    manifest = read_manifest(reader, digest) if digest != NOTHING else None
     if manifest is None or manifest.state == NOTHING:
         return ()
     is_own = (manifest.engine, manifest.policy) == (ENGINE_VERSION, hash_of(Piece(b"", policy_text)))

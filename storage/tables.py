@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = sa.MetaData()
 
@@ -38,7 +38,7 @@ requests = sa.Table(
     sa.Column("user", sa.Text),
     sa.Column("model", sa.Text, nullable=False),
     sa.Column("policy", sa.Text, nullable=False),
-    sa.Column("action", sa.Text, nullable=False),  # passed, appended, folded, shadowed, bypassed or failed
+    sa.Column("action", sa.Text, nullable=False),
     sa.Column("attempt", sa.Integer, nullable=False),
     sa.Column("turn", sa.Integer, nullable=False),
     sa.Column("tokens_in", sa.Integer, nullable=False),

@@ -37,7 +37,7 @@ def pytest_generate_tests(metafunc):
 async def start(upstream, db):
     """`await start(budget=2000)` serves in this process. Each call adds a replica on the same database."""
     async with AsyncExitStack() as stack:
-        yield lambda **settings: stack.enter_async_context(in_process(upstream.url, db, **settings))
+        yield lambda db=db, **settings: stack.enter_async_context(in_process(upstream.url, db, **settings))
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ _CANDIDATES = 50
 _ASKING_CHARS = 600
 # A system prompt says what it is for at its start. Further on, an application's own may well talk of titles.
 _PURPOSE_CHARS = 200
+_TRANSCRIPT_TAG = "<chat_history>"
 _REWRITTEN_OPENERS = 2  # leading messages that may have been edited, or decorated when they were the newest
 
 
@@ -37,18 +38,22 @@ def is_side_request(instructions: Sequence[Message], incoming: History, stored: 
     newest = incoming.messages[-1]
     if not newest.opens_turn:
         return False
-    purposes = [message.text[:_PURPOSE_CHARS] for message in instructions] if incoming.turn == 1 else []
+    is_opening = all(message.opens_turn for message in incoming.messages)
+    purposes = [message.text[:_PURPOSE_CHARS] for message in (*instructions, incoming.messages[0])] * is_opening
     if any(has_cue("side_request", text) for text in (newest.text[:_ASKING_CHARS], *purposes)):
         return True
-    return len(incoming) == 1 and _quotes_last_exchange(newest, stored)
+    return len(incoming) == 1 and (_TRANSCRIPT_TAG in newest.text or _quotes_last_exchange(newest, stored))
 
 
-def aligned(stored: H, incoming: H, *, sent_history: bool) -> H:
-    """The whole conversation. `sent_history` says whether this client's last request carried all of it."""
+def aligned(stored: H, incoming: H, *, sent_history: bool, is_agent: bool = False) -> H:
+    """The whole conversation. `sent_history` says whether this client's last request carried all of it.
+
+    An agent runs several conversations under one id, so its messages join the stored ones only where they overlap.
+    """
     if not stored.messages or _holds_all_but_the_reply(incoming, stored):
         return incoming
     offset, skipped = _place(stored.messages, incoming.messages, sent_history)
-    if offset == 0:
+    if offset == 0 or (is_agent and all(message.opens_turn for message in incoming.messages)):
         return incoming
     rest = incoming.messages[skipped:]
     # Stored messages that have the same bytes are kept, with all that was worked out from them.
@@ -56,6 +61,11 @@ def aligned(stored: H, incoming: H, *, sent_history: bool) -> H:
     while offset + same < len(stored) and same < len(rest) and stored.messages[offset + same].raw == rest[same].raw:
         same += 1
     return stored.continued(offset + same, rest[same:])
+
+
+def repeats(stored: History, incoming: History) -> bool:
+    """Whether the client sent the stored conversation once more, and more after it."""
+    return len(incoming) > len(stored) and _holds_all_but_the_reply(incoming, stored)
 
 
 def answered_end(stored: Sequence[Message]) -> int:

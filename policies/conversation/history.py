@@ -29,6 +29,7 @@ class History:
     totals: list[int] = field(default_factory=lambda: [0])  # tokens before each message, and after the last
     memo: PrefixCache = field(default_factory=PrefixCache)
     wrappers: dict[str, Wrapper] = field(default_factory=dict)
+    marked: list[int] = field(default_factory=list)  # the messages that have a cache marker or a pin
     size: int = 0  # the bytes of the messages as they were sent
 
     @classmethod
@@ -69,7 +70,10 @@ class History:
         kept, nodes, turns = self.messages[:shared], self.nodes[:shared], self.turns[:shared]
         totals = self.totals[: shared + 1]
         size = self.size - sum(len(message.raw) for message in self.messages[shared:])
+        marked = self.marked[: bisect_left(self.marked, shared)]
         for message in new:
+            if message.marker or message.pins:
+                marked.append(len(kept))
             if marking and kept and kept[-1].role == "assistant" and wrapper_of(message, kept[-1]) in marking:
                 message = as_output(message)
             size += len(message.raw)
@@ -79,7 +83,15 @@ class History:
             totals.append(totals[-1] + message.tokens)
         memo = self.memo.up_to(shared)
         return replace(
-            self, messages=kept, nodes=nodes, turns=turns, totals=totals, memo=memo, wrappers=wrappers, size=size
+            self,
+            messages=kept,
+            nodes=nodes,
+            turns=turns,
+            totals=totals,
+            memo=memo,
+            wrappers=wrappers,
+            marked=marked,
+            size=size,
         )
 
     def reading(self, shared: int, raws: Sequence[bytes | Raw]) -> Self:

@@ -9,6 +9,8 @@ from ctxfold.policies.text.tokens import Counter
 
 INSTRUCTION_ROLES = ("system", "developer")
 MESSAGE_TOKENS = 4
+# The pin of a summary that the upstream reads in place of all before it.
+COMPACTION = "compaction"
 
 # Reasoning, and ctxfold's own blocks when a model echoes them, are never remembered.
 _NOT_SPEECH = re.compile(r"<(think|thinking|ctxfold-memory|ctxfold-note)>.*?(?:</\1>|\Z)", re.DOTALL)
@@ -40,6 +42,10 @@ class Rewrite(NamedTuple):
     strip_thinking: bool = False
     clip_chars: int = 0
     suffix: str = ""
+    escape: bool = False  # what could pass for a memory or a note
+    unmark: bool = False  # take out its cache markers
+    marker: bytes = b""  # put this one at its end
+    drop_answers: bool = False  # their calls have been folded
 
 
 @dataclass(slots=True, eq=False)
@@ -55,6 +61,11 @@ class Message:
     signed: bool  # holds reasoning that is bound to the prompt before it
     name: str = ""  # of the person who wrote it, where the client says
     attachments: tuple[str, ...] = ()  # their kinds: image, audio, video or file
+    marker: bytes = b""  # its last cache marker, as JSON
+    imitates_block: bool = False
+    answers: tuple[tuple[str, str], ...] = ()  # brief results, by call id, that came in front of a user's words
+    pins: tuple[str, ...] = ()  # what it defines or leaves open; no fold drops the latest message with each
+    unpins: tuple[str, ...] = ()
     as_sent: "Message | None" = None  # set where it is a command's output that came as a user's message
     memo: dict[object, Any] = field(default_factory=dict)  # results that depend on this message alone
 
@@ -68,6 +79,12 @@ class Message:
         return self.role if self.role in ("user", "assistant", *INSTRUCTION_ROLES) else "tool"
 
     @property
+    def readable(self) -> str:
+        """For people: with its calls, and a marker for each attachment."""
+        calls = (f"{call.name}({call.arguments})" for call in self.calls)
+        return "\n".join(filter(None, [self.text, *(f"[{kind}]" for kind in self.attachments), *calls]))
+
+    @property
     def quotable(self) -> str:
         """The text that quotations are spans of: with its calls, and with JSON unpacked."""
         if not (self.calls or self.results):
@@ -75,7 +92,7 @@ class Message:
         found: str | None = self.memo.get(ToolCall)
         if found is None:
             results = [unpacked(self.text[result.start : result.end]) for result in self.results]
-            rest = self.text[self.results[-1].end :] if self.results else self.text
+            rest = self.text[self.results[-1].end + 1 :] if self.results else self.text
             found = self.memo[ToolCall] = "\n".join([*results, *filter(None, [rest]), *(c.text for c in self.calls)])
         return found
 

@@ -3,6 +3,7 @@
 import re
 
 from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.instructions import without_instructions
 from ctxfold.policies.conversation.message import Message
 from ctxfold.policies.text.split import Span
 
@@ -25,8 +26,10 @@ def sender_of(message: Message, start: int = 0) -> str:
 
 
 def own_span(history: History, at: int) -> Span:
-    """A user's message without the lines at either end that their client adds to every message, such as a time."""
+    """A user's message without what their client adds at either end: instructions, or a line such as the time."""
     text, turn = history.messages[at].text, history.turns[at]
+    if (typed := without_instructions(history.messages[at])) != (0, len(text)):
+        return typed
     if turn <= _COMPARED_MESSAGES or not history.messages[at].opens_turn or not ("\n" in text or text[:1] == "["):
         return 0, len(text)
     others = [history.messages[history.opening_of(turn - back)].text for back in range(1, _COMPARED_MESSAGES + 1)]

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 
 from ctxfold.policies.conversation.history import History
-from ctxfold.policies.conversation.message import Message
 from ctxfold.policies.explain.conflicts import Conflict, conflicts
 from ctxfold.policies.extraction.items import Item
 from ctxfold.policies.extraction.ledger import ledger_of
@@ -127,23 +126,28 @@ def explain(request: Request, history: History, state: State, policy: Policy, ex
     )
 
 
-def whole_text(message: Message) -> str:
-    return "\n".join(filter(None, [message.text, *(f"{call.name}({call.arguments})" for call in message.calls)]))
-
-
 def prompt_parts(request: Request, history: History, state: State) -> Iterator[Part]:
     """In the order of the prompt."""
     instructions, fold = request.instructions(history.encoding), state.fold
     schemas = request.schemas
     around = request.fixed_tokens(history.encoding) - sum(message.tokens for message in instructions)
     reason = "schemas and the start of the reply" if schemas else "the start of the reply"
-    yield Part(None, "tools" if schemas else "frame", around, reason, dump(schemas).decode() if schemas else "")
-    for position, message in enumerate(instructions):
-        yield Part(position, "instructions", message.tokens, "never changed", message.text, message.role)
+    yield Part(
+        None, "tools" if schemas else "frame", around, reason, "\n".join(dump(schema).decode() for schema in schemas)
+    )
+    for position, message in enumerate(instructions, len(request.system) - len(instructions)):
+        yield Part(
+            position if position >= 0 else None,
+            "instructions",
+            message.tokens,
+            "never changed",
+            message.text,
+            message.role,
+        )
     blocks = defaultdict(list)
     for block in state.blocks:
         blocks[block.message].append(block)
-    for position, at in enumerate(state.positions(history), len(instructions)):
+    for position, at in enumerate(state.positions(history), len(request.system)):
         parts = [part for block in blocks.get(at, ()) for part in _block_parts(block, position, history)]
         behind = [part for part in parts if part.is_behind]
         yield from (part for part in parts if not part.is_behind)
@@ -151,9 +155,7 @@ def prompt_parts(request: Request, history: History, state: State) -> Iterator[P
         if chars := _clipped_to(fold, at):
             message = history.clipped(at, chars)
         layer, reason = "newest" if at == len(history) - 1 else "recent", _why_kept(history, fold, at)
-        yield Part(
-            position, layer, message.tokens, reason, whole_text(message), message.role, "", history.turns[at], at
-        )
+        yield Part(position, layer, message.tokens, reason, message.readable, message.role, "", history.turns[at], at)
         yield from behind
 
 
@@ -187,6 +189,8 @@ def _why_kept(history: History, fold: Fold | None, at: int) -> str:
         return "nothing is folded"
     if at < fold.opening_kept:
         return "the opening exchange keeps the instructions cached"
+    if at in fold.pinned:
+        return "it belongs to a step that defines tools or settings, or has a call still open"
     if at < fold.kept:
         return "it opens the running tool loop"
     return "recent at the fold" if at < fold.seen else "it came after the fold"
@@ -258,7 +262,7 @@ def _fates(history: History, sources: _Sources, facts: list[Fact], policy: Polic
             fate, reason = _quoted(sources.lines[at], stated[at], history)
         else:
             fate, reason = "dropped", _why_dropped(stated[at], policy)
-        yield MessageFate(at, history.turns[at], message.role, message.tokens, fate, reason, whole_text(message))
+        yield MessageFate(at, history.turns[at], message.role, message.tokens, fate, reason, message.readable)
 
 
 def _quoted(lines: list[tuple[Block, Line]], stated: list[Fact], history: History) -> tuple[Fate, str]:

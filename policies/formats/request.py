@@ -1,108 +1,43 @@
-"""What a wire format provides, and the request that it reads a body into."""
+"""A request, whatever format it came in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
-from ctxfold.policies.conversation.message import Message, MessageFormat
-from ctxfold.policies.formats.envelope import Envelope, split_body
-from ctxfold.policies.text.json import dump, parse, printable, read_object
+from ctxfold.policies.conversation.message import Message
+from ctxfold.policies.formats.envelope import Envelope
+from ctxfold.policies.formats.parts import objects_in, parts_of, text_in, type_of
+from ctxfold.policies.text.json import dump, parse, printable
 from ctxfold.policies.text.tokens import counter
+
+if TYPE_CHECKING:
+    from ctxfold.policies.formats.format import Format
 
 OWN_FIELD = "ctxfold"
 REPLY_TOKENS = 3
 
 _CACHED_BYTES = 256 * 1024
+_HOSTED_TOOLS = ("web_", "file_search", "code_", "mcp", "image_generation", "advisor")
 _MOST_OUTPUT_TOKENS = 100_000_000
-
-
-class Usage(NamedTuple):
-    prompt_tokens: int | None = None
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
-class StreamReader(Protocol):
-    """Builds the reply that a stream would have been without streaming."""
-
-    def feed(self, chunk: bytes) -> None: ...
-
-    def close(self) -> bool:
-        """Whether the upstream said that it had finished, or why it could not."""
-
-    def completion(self) -> dict[str, Any]: ...
-
-
-class Format(MessageFormat, Protocol):
-    """An API's requests and replies. A reply is given as its parsed body."""
-
-    path: str  # under the API's base URL
-    messages_key: str
-
-    def is_instruction(self, raw: Raw) -> bool: ...
-
-    def schemas(self, fields: dict[str, Any]) -> list[Any]:
-        """The fields besides the messages that take up room in a prompt."""
-
-    def output_limit(self, fields: dict[str, Any]) -> object: ...
-
-    def without_streaming(self, fields: dict[str, Any]) -> dict[str, Any]: ...
-
-    def readable(self, raw: bytes) -> tuple[str, str]:
-        """A message's role and text, for people."""
-
-    def reply_messages(self, reply: dict[str, Any], /) -> list[bytes]:
-        """What a client would add to its history."""
-
-    def finished_text(self, reply: dict[str, Any], /) -> tuple[str, bool]:
-        """The text of a reply, and whether the model finished it."""
-
-    def usage(self, reply: dict[str, Any], /) -> Usage: ...
-
-    def holds_error(self, reply: dict[str, Any], /) -> bool: ...
-
-    def error_body(self, message: str, kind: str, code: str | None) -> bytes: ...
-
-    def error_event(self, body: bytes) -> bytes: ...
-
-    def stream_reader(self) -> StreamReader: ...
-
-    def ends_stream(self, tail: bytes, /) -> bool: ...
-
-    def usage_at_end(self, tail: bytes, /) -> Usage: ...
-
-    def read_request(self, body: bytes) -> "Request":
-        """Raises `BadRequest`."""
-        envelope, raws = split_body(body, self.messages_key)
-        around = envelope.head + envelope.tail
-        leading = next((at for at, raw in enumerate(raws) if not self.is_instruction(raw)), len(raws))
-        fields = _for_size(_fields, around)(around)
-        return Request(self, body, envelope, fields, list(map(bytes, raws[:leading])), raws[leading:])
-
-    def request_of(self, messages: Sequence[bytes], fields: Mapping[str, Any]) -> "Request":
-        head = dump({**fields, self.messages_key: []})[:-2]
-        return self.read_request(b"%s%s]}" % (head, b",".join(messages)))
-
-    def reply_text(self, body: bytes) -> str:
-        """For people: what the model said, or else the body as it is."""
-        texts = [self.readable(raw)[1] for raw in self.reply_messages(read_object(body))]
-        return "\n".join(texts) if texts else body.decode(errors="replace")
 
 
 @dataclass(slots=True)
 class Request:
     """A body whose messages have been found but not yet read."""
 
-    format: Format
+    format: "Format"
     body: bytes
     envelope: Envelope
     fields: dict[str, Any]  # all but the messages; shared between requests, so never changed
     system: list[bytes]  # the leading system and developer messages
-    conversation: list[Raw]  # the rest
+    conversation: Sequence[bytes | Raw]  # the rest
+    is_increment: bool = False  # the upstream holds the earlier messages
+    is_compaction: bool = False  # it asks for a summary that will replace the history
+    is_respelled: bool = False  # `envelope` and the messages mean what `body` does, but in other bytes
+    entry_starts: Sequence[int] = ()  # where each message starts in the body's list, if some span several entries
     _instructions: dict[str, list[Message]] = field(default_factory=dict)
     _fixed_tokens: dict[str, int] = field(default_factory=dict)
 
@@ -117,11 +52,17 @@ class Request:
 
     @property
     def schemas(self) -> list[Any]:
-        return self.format.schemas(self.fields)
+        return _schemas(self.format, self.fields)
+
+    @property
+    def has_hosted_tools(self) -> bool:
+        """Whether the upstream may add text of its own to the prompt, and bill it."""
+        tools = objects_in(self.fields.get("tools"))
+        return "mcp_servers" in self.fields or any(type_of(tool).startswith(_HOSTED_TOOLS) for tool in tools)
 
     @property
     def output_tokens(self) -> int:
-        asked = self.format.output_limit(self.fields)
+        asked = next(filter(None, map(self.fields.get, self.format.output_limit_keys)), 0)
         return min(max(asked, 0), _MOST_OUTPUT_TOKENS) if isinstance(asked, int) else 0
 
     def offset(self, count: int) -> int:
@@ -133,9 +74,13 @@ class Request:
         return len(self.body) - len(tail) - size if count else len(head) + size
 
     def instructions(self, encoding: str) -> list[Message]:
+        """Those of a field of their own, if any, then those of `system`."""
         if encoding not in self._instructions:
+            around = self.envelope.head + self.envelope.tail
+            listed = (_for_size(_instruction, raw)(self.format, raw, encoding) for raw in self.system)
             self._instructions[encoding] = [
-                _for_size(_instruction, raw)(self.format, raw, encoding) for raw in self.system
+                *_for_size(_field_instructions, around)(self.format, around, encoding),
+                *listed,
             ]
         return self._instructions[encoding]
 
@@ -157,6 +102,16 @@ class Request:
         return Envelope(head, gaps[:1], tail)
 
 
+def fields_of(envelope: Envelope) -> dict[str, Any]:
+    around = envelope.head + envelope.tail
+    fields: dict[str, Any] = _for_size(_fields, around)(around)
+    return fields
+
+
+def _schemas(format: "Format", fields: dict[str, Any]) -> list[Any]:
+    return [fields[key] for key in format.schema_keys if fields.get(key)]
+
+
 def _for_size(cached: Any, data: bytes) -> Any:
     """Instructions and tools repeat on every request, so they are cached, unless they would fill the memory."""
     return cached if len(data) <= _CACHED_BYTES else cached.__wrapped__
@@ -168,11 +123,20 @@ def _fields(around: bytes) -> Any:
 
 
 @lru_cache(maxsize=32)
-def _tool_tokens(format: Format, around: bytes, encoding: str) -> int:
-    schemas = format.schemas(_for_size(_fields, around)(around))
+def _tool_tokens(format: "Format", around: bytes, encoding: str) -> int:
+    schemas = _schemas(format, _for_size(_fields, around)(around))
     return sum(counter(encoding)(dump(schema).decode()) for schema in schemas)
 
 
 @lru_cache(maxsize=32)
-def _instruction(format: Format, raw: bytes, encoding: str) -> Message:
+def _instruction(format: "Format", raw: bytes, encoding: str) -> Message:
     return format.read_message(raw, counter(encoding))
+
+
+@lru_cache(maxsize=32)
+def _field_instructions(format: "Format", around: bytes, encoding: str) -> tuple[Message, ...]:
+    given = _for_size(_fields, around)(around).get(format.instructions_key) if format.instructions_key else None
+    if not (text := text_in(parts_of(given))):
+        return ()
+    raw = format.text_message("system", text)
+    return (_for_size(_instruction, raw)(format, raw, encoding),)

@@ -131,7 +131,8 @@ cues:
   side_request:
     - '\b(?:generate|create|write|give|suggest|provide|come up with|make)\b.{0,80}\b(?:title|tags|follow-?up questions|search quer(?:y|ies))\b.{0,120}\b(?:chat|conversation|dialog(?:ue)?|thread)\b'
     - '{start}(?:generate|create|write|suggest|give) (?:me )?an? (?:[\w,-]+ ){0,4}title ?(?:\W*$|:)'
-    - '\b(?:title generator|<chat_history>)|^### task:|\b(?:title|name) (?:for )?(?:this|the) (?:chat|conversation)\b|\b(?:chat|conversation)\b.{0,60}\b(?:as|in|into|with) a (?:\w+ ){0,3}title\b'
+    - '\b(?:chat|conversation)\b[\s\S]{0,160}\ba (?:concise|short|brief)[\w ,-]{0,20} title\b'
+    - '\btitle generator|\b(?:title|name) (?:for )?(?:this|the) (?:chat|conversation)\b|\b(?:chat|conversation)\b.{0,60}\b(?:as|in|into|with) a (?:\w+ ){0,3}title\b'
   speech: ['\b(?:sa(?:y|id)|ask(?:ed)?|t(?:ell|old)|wr[io]te|mention(?:ed)?|answer(?:ed)?|repeat|quote|recall|remember|gave|give|what was)\b.*\b(?:(?:in|at|from|on|of) (?:turn|message|round)|(?:my|your|the) \w+ (?:turn|message|question|thing))|^\W*(?:in|at|back in|from) (?:turn|message|round)\b']
   turn_reference:
     - '\b(?:turn|message|round) (?:number |no\.? ?|#)?(\d+|one|two|three|four|five|six|seven|eight|nine|ten)\b'

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ctxfold.policies.caching import lazy
 from ctxfold.policies.conversation.cuts import Cut
 from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.instructions import instructions_in, is_only_instructions, without_instructions
 from ctxfold.policies.extraction.items import Item
 from ctxfold.policies.extraction.lifecycle import Scorer
 from ctxfold.policies.memory.quoting import Quoter, start_of, start_of_reply
@@ -33,6 +34,7 @@ _VALUES_PER_FIELD = 2
 _CAPTION_CHARS = 100
 _LEAST_OPENING_TOKENS = 60
 _TYPED_TURNS = 300
+_MOST_INSTRUCTIONS = 6
 
 
 @dataclass
@@ -49,6 +51,7 @@ class MemoryBuilder:
         """An agent's instructions, and pins, may use all the room. Everything else stays within `soft_room`."""
         selection, policy, before = self.selection, self.scorer.policy, self.selection.room
         work = Work(selection, self.cut, policy, self.working_memory)
+        self._add_client_instructions()
         if work.folded:
             self._add_tasks()
             work.add_instructions()
@@ -137,7 +140,27 @@ class MemoryBuilder:
     def _typed(self) -> list[int]:
         """The user's folded messages."""
         messages = self._history.messages[: self.cut.kept]
-        return [at for at, message in enumerate(messages) if message.role == "user" and not self.cut.keeps(at)]
+        return [
+            at
+            for at, message in enumerate(messages)
+            if message.role == "user"
+            and not self.cut.keeps(at)
+            and (message.attachments or not is_only_instructions(message.text))
+        ]
+
+    def _add_client_instructions(self) -> None:
+        """The latest on each subject. The longest come first, since they are the files, and the rest are reminders."""
+        messages, limit = self._history.messages, self.selection.room * 3 // 4
+        spoken = (at for at in range(self._history.opening_of(self._history.turn) + 1) if "</" in messages[at].text)
+        latest = {block.subject: (at, block) for at in spoken for block in instructions_in(messages[at])}
+        folded = sorted(((at, block) for at, block in latest.values() if not self.cut.keeps(at)), reverse=True)
+        longest = sorted(folded, key=lambda each: each[1].start - each[1].end)[:_MOST_INSTRUCTIONS]
+        for at, (start, end, _) in dict.fromkeys([*longest, *folded[:_MOST_INSTRUCTIONS]]):
+            for chars in (end - start, min(end - start, 2 * limit)):
+                line = self._quoter.line("loaded", at, (start, start + chars), "instructions from the client")
+                if self._quoter.allows_line(line) and (cost := self.selection.add([line], limit)) is not None:
+                    limit -= cost
+                    break
 
     def _add_tasks(self) -> None:
         """The user's messages, newest first and whole while they fit. No request comes without how it ended."""
@@ -145,7 +168,9 @@ class MemoryBuilder:
         latest_alike = {self._history.messages[at].digest: at for at in self._typed[-_TYPED_TURNS:]}
         for at in sorted(latest_alike.values(), reverse=True):
             message, reason = self._history.messages[at], "typed by the user"
-            start = self._quoter.quotation("typed", at, start_of(message.text, limit), reason)
+            low, high = without_instructions(message)
+            first, last = start_of(message.text[low:high], limit)
+            start = self._quoter.quotation("typed", at, (low + first, low + last), reason)
             for lines in (self._quoter.whole("typed", at, reason), start):
                 if (cost := self.selection.add([*self._closing_reply(at), *lines], limit)) is not None:
                     limit -= cost

@@ -11,6 +11,7 @@ from ctxfold.policies.agents.outcomes import telling_spans
 from ctxfold.policies.caching import lazy
 from ctxfold.policies.conversation.commands import command_in
 from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.instructions import without_instructions
 from ctxfold.policies.conversation.message import Message
 from ctxfold.policies.conversation.passages import is_short
 from ctxfold.policies.conversation.speakers import sender_of
@@ -152,8 +153,10 @@ class Quoter:
         return [items[number] for number in sorted(found)]
 
     def _whole_span(self, at: int) -> Span:
-        text = self.history.messages[at].quotable
-        return next(passages(text, len(text)), (0, 0))
+        message = self.history.messages[at]
+        text = message.quotable
+        typed = without_instructions(message) if message.role == "user" else (0, len(text))
+        return next(passages(text, len(text), *typed), (0, 0))
 
     def _widened(self, layer: Layer, at: int, span: Span, reason: str, score: int = 0) -> list[Line]:
         """Of a span with something discarded in it, the other sentences."""

@@ -13,6 +13,7 @@ from ctxfold.policies.agents.vocabulary import is_listed
 from ctxfold.policies.caching import lazy
 from ctxfold.policies.conversation.cuts import Cut
 from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.instructions import is_only_instructions
 from ctxfold.policies.conversation.message import Message
 from ctxfold.policies.conversation.steps import Step, steps
 from ctxfold.policies.memory.files import file_lines
@@ -75,6 +76,9 @@ class Work:
                 latest[read or step.call.text] = step
         for step in sorted(latest.values(), key=lambda step: -step.message):
             self._add_result(step, "instructions or an answer that came as a result", self.selection.room // 2)
+        for at, message in reversed(list(enumerate(self._history.messages[: self.cut.kept]))):
+            if message.is_result and message.results[-1].end < len(message.text):
+                self._add_words_after_results(at)
         reminders = {found[0]: (at, found.span()) for at, found in self._reminders()}
         for at, span in sorted(reminders.values(), reverse=True)[:_MOST_REMINDERS]:
             self.selection.add([self.selection.quoter.line("loaded", at, span, "a reminder")], self.selection.room // 8)
@@ -182,9 +186,20 @@ class Work:
                     (at, found) for found in _REMINDER.finditer(message.quotable, max(0, len(message.quotable) - 2000))
                 )
 
+    def _add_words_after_results(self, at: int) -> None:
+        message, quoter = self._history.messages[at], self.selection.quoter
+        words = message.text[message.results[-1].end :].lstrip()
+        if words and not is_only_instructions(words):
+            line = quoter.line(
+                "typed", at, (len(message.quotable) - len(words), len(message.quotable)), "typed by the user"
+            )
+            self.selection.add([replace(line, speaker="user")] * quoter.allows(words), self.selection.room // 3)
+
     def _add_result(self, step: Step, reason: str, limit: int) -> None:
         """Whole, or else its start."""
         quoter, at = self.selection.quoter, step.result_message
+        if not self._history.messages[at].is_result:  # its text is the user's words that came after the result
+            return
         whole, own = self._history.messages[at].quotable, unpacked(step.result or "")
         start, subject = (
             max(0, whole.find(own)),

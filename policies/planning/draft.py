@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ctxfold.policies.caching import lazy
 from ctxfold.policies.conversation.cuts import Cut
 from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.message import INSTRUCTION_ROLES
 from ctxfold.policies.extraction.ledger import Ledger, ledger_of
 from ctxfold.policies.memory.quoting import Quoter, joined
 from ctxfold.policies.planning.budget import Limits
@@ -20,7 +22,7 @@ from ctxfold.policies.text.tokens import counter
 FRAME_TOKENS = 50
 
 
-@dataclass(slots=True)
+@dataclass
 class Draft:
     history: History
     policy: Policy
@@ -31,9 +33,12 @@ class Draft:
     allowed: int  # the size that this prompt may have
     business: Line | None
 
-    @property
+    @lazy
     def in_tool_loop(self) -> bool:
-        return self.history.messages[-1].is_result or self.deepest.carrier < len(self.history) - 2
+        """A reply that the model is to continue is no loop."""
+        carrier, kept = self.deepest[:2]
+        since = [message for message in self.history.messages[kept + 1 :] if message.role not in INSTRUCTION_ROLES]
+        return carrier < kept or len(since) > 1 or any(message.is_result for message in since)
 
     def ledger(self, end: int) -> Ledger:
         return ledger_of(self.history, end, self.policy, self.timeline)
@@ -42,11 +47,7 @@ class Draft:
         return Quoter(self.history, self.ledger(end), self.timeline, self.extras.now, self.extras.discards)
 
     def size(self, state: State) -> int:
-        tokens = self.limits.fixed + sum(block.tokens for block in state.blocks)
-        if state.fold is None:
-            return tokens + self.history.tokens()
-        saved = sum(clip[2] for clip in state.fold.clips)
-        return tokens + state.fold.cut.tokens(self.history) - saved
+        return self.limits.fixed + state.tokens(self.history)
 
     def block(
         self, kind: Literal["memory", "note"], lines: Sequence[Line], room: int, at: int, through: int = 0

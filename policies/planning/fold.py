@@ -5,6 +5,8 @@ from itertools import islice
 from msgspec.structs import replace
 
 from ctxfold.policies.conversation.cuts import Cut, cuts
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.pins import last_compaction, step_around
 from ctxfold.policies.extraction.lifecycle import Scorer
 from ctxfold.policies.memory.compose import MemoryBuilder
 from ctxfold.policies.memory.quoting import is_discarded
@@ -41,6 +43,7 @@ def make_fold(
     cut = _with_task_cached(draft, cut, earliest) or cut._replace(
         opening_kept=_opening_kept(draft, cut, earliest, seen)
     )
+    cut = _after_compaction(history, cut)
     clips = _clips(draft, cut, reserved if given else 0)
     room = draft.allowed - limits.fixed - cut.tokens(history) + sum(clip[2] for clip in clips)
     lines, unpinned = given, 0
@@ -60,7 +63,7 @@ def make_fold(
         lines, unpinned = given + selection.lines, builder.unpinned
     through = history.turns[cut.kept] - 1 if cut.carrier == cut.kept else 0
     memory = draft.block("memory", lines, room, cut.carrier, through)
-    return Fold(memory, cut.kept, seen, reason, discard_ids(draft), clips, unpinned, cut.opening_kept)
+    return Fold(memory, cut.kept, seen, reason, discard_ids(draft), clips, unpinned, cut.opening_kept, cut.pinned)
 
 
 def discard_ids(draft: Draft) -> str:
@@ -91,7 +94,7 @@ def _choose_cut(draft: Draft, earliest: int, reserved: int) -> Cut:
     if chosen == draft.deepest and max(earliest, chosen.carrier) < output and history.messages[output].as_sent:
         can_quote_task = history.messages[chosen.carrier].tokens <= (free - reserved) / 2
         if can_quote_task and history.messages[output].tokens <= _quarter(draft):
-            return Cut(output, output)
+            return Cut.at(history, output, output)
     return chosen
 
 
@@ -110,7 +113,7 @@ def _opening_kept(draft: Draft, cut: Cut, earliest: int, seen: int) -> int:
         return 0
     tokens, free = history.tokens(0, 2), draft.allowed - limits.fixed - cut.tokens(history)
     is_worth_it = limits.fixed + opening[0].tokens >= CACHE_MINIMUM and tokens <= min(limits.fixed, free) / 6
-    if not is_worth_it or [message.role for message in opening] != ["user", "assistant", "user"]:
+    if not is_worth_it or [message.role for message in opening] != ["user", "assistant", "user"] or cut.pinned:
         return 0
     return 0 if draft.quoter(seen).overriding(0, opening[0].text) else 2
 
@@ -123,9 +126,16 @@ def _with_task_cached(draft: Draft, cut: Cut, earliest: int) -> Cut | None:
     output = cut.kept + 1
     if cut.carrier == 0 and not (output < len(messages) - 1 and messages[output].as_sent):
         return None
-    cached = cut._replace(opening_kept=2) if cut.carrier else Cut(output, output, opening_kept=2)
+    cached = (cut if cut.carrier else Cut.at(history, output, output))._replace(opening_kept=2)
     leaves_room = cached.tokens(history) <= max(cut.tokens(history), (draft.allowed - draft.limits.fixed) * 7 // 8)
     return cached if leaves_room and messages[1].tokens <= messages[0].tokens / 3 else None
+
+
+def _after_compaction(history: History, cut: Cut) -> Cut:
+    """An upstream may read nothing that stands before its own summary, so the memory moves to the results after it."""
+    summary = last_compaction(history, cut.kept)
+    last = -1 if summary is None else step_around(history, summary)[-1]
+    return cut._replace(carrier=last) if cut.carrier < last < cut.kept and history.messages[last].is_result else cut
 
 
 def _after_discards(draft: Draft) -> int:

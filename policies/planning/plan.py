@@ -7,18 +7,20 @@ from msgspec.structs import replace
 
 from ctxfold.policies.conversation.cuts import Cut, cuts
 from ctxfold.policies.conversation.history import History
-from ctxfold.policies.conversation.message import Rewrite
+from ctxfold.policies.conversation.message import INSTRUCTION_ROLES
 from ctxfold.policies.formats.request import OWN_FIELD, Request
 from ctxfold.policies.planning.budget import limits_for
 from ctxfold.policies.planning.business import shown_state, state_line
 from ctxfold.policies.planning.draft import Draft
 from ctxfold.policies.planning.fold import discard_ids, make_fold
+from ctxfold.policies.planning.increments import increment_state
 from ctxfold.policies.planning.note import NoteBuilder
+from ctxfold.policies.planning.outgoing import outgoing_messages
 from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.extras import Extras
 from ctxfold.policies.state.state import Fold, State, TimelineEntry
 
-Action = Literal["passed", "appended", "folded"]
+Action = Literal["passed", "appended", "folded", "relayed", "carried"]
 
 _MOST_ENTRIES = 1000
 _EARLY_REASONS = {
@@ -54,18 +56,24 @@ def plan(request: Request, history: History, previous: State, policy: Policy, ex
     """What to send for `history`. The same arguments give the same bytes. Raises `MessageTooLong`."""
     limits = limits_for(policy, extras, request.fixed_tokens(history.encoding), request.output_tokens)
     tokens_in = limits.fixed + history.tokens()
+    if request.is_increment and policy.strategies:
+        state = increment_state(history, policy, extras)
+        return _sending(request, history, state, "relayed", "the upstream holds the history", limits.budget)
     deepest = next(cuts(history), None)
     if deepest is None or not policy.strategies:
         reason = "the policy does not fold" if deepest else "there is no user message to cut at"
         state = State(timeline=_timeline(previous, extras, policy, deepest) if deepest else previous.timeline)
-        return Plan("passed", reason, _parts(history, state), state, None, tokens_in, tokens_in, limits.budget)
+        if policy.strategies:
+            return _sending(request, history, state, "passed", reason, limits.budget)
+        whole: list[tuple[int, bytes | None]] = [(at, None) for at in range(len(history))]
+        return Plan("passed", reason, whole, state, None, tokens_in, tokens_in, limits.budget)
 
-    if previous.fold and not _applies(previous.fold, history):
-        previous = State(timeline=previous.timeline)
-    newest = next(at for at in reversed(range(len(history))) if not history.messages[at].is_result)
-    allowed = limits.allowed(
-        history.tokens(newest), history.messages[deepest.carrier].tokens * (deepest.carrier < newest)
-    )
+    previous = _continuable(previous, history, extras)
+    spoken = (at for at in reversed(range(len(history))) if history.messages[at].role in ("user", "assistant"))
+    newest = next(spoken)
+    earlier = deepest.tokens(history) - history.tokens(deepest.kept)
+    earlier += history.messages[deepest.kept].tokens * (deepest.carrier == deepest.kept < newest)
+    allowed = limits.allowed(history.tokens(newest), earlier)
     business = state_line(extras, policy, previous, history.turn)
     draft = Draft(
         history, policy, extras, limits, _timeline(previous, extras, policy, deepest), deepest, allowed, business
@@ -87,7 +95,7 @@ def plan(request: Request, history: History, previous: State, policy: Policy, ex
     return Plan(
         action,
         reason,
-        _parts(history, state),
+        outgoing_messages(request, history, state),
         state,
         shared,
         tokens_in,
@@ -95,6 +103,17 @@ def plan(request: Request, history: History, previous: State, policy: Policy, ex
         limits.budget,
         bool(note and note.refers_back),
     )
+
+
+def carry_on(request: Request, history: History, previous: State, extras: Extras, reason: str) -> Plan:
+    """Where planning fails: the previous prompt, and the new messages. Its cache and its signatures still hold."""
+    state = State() if request.is_increment else _continuable(previous, history, extras)
+    return _sending(request, history, state, "carried", reason, 0)
+
+
+def _sending(request: Request, history: History, state: State, action: Action, reason: str, budget: int) -> Plan:
+    fixed, parts = request.fixed_tokens(history.encoding), outgoing_messages(request, history, state)
+    return Plan(action, reason, parts, state, None, fixed + history.tokens(), fixed + state.tokens(history), budget)
 
 
 def body_of(request: Request, history: History, planned: Plan) -> bytes:
@@ -112,18 +131,30 @@ def _is_untouched(request: Request, history: History, planned: Plan) -> bool:
     return whole and OWN_FIELD not in request.fields and not any(rewritten for _, rewritten in planned.parts)
 
 
+def _continuable(previous: State, history: History, extras: Extras) -> State:
+    """As much of `previous` as this history can go on from."""
+    is_lost = previous.fold is not None and not _applies(previous.fold, history)
+    state = State(timeline=previous.timeline) if is_lost else previous
+    is_rebound = (is_lost or extras.is_rebound) and any(message.signed for message in history.messages)
+    return replace(state, rebound_at=len(history)) if is_rebound else state
+
+
 def _applies(fold: Fold, history: History) -> bool:
     """A fold is stored under the message before the newest, and another branch may go on from there differently."""
     if fold.kept >= len(history):
         return False
     first = history.messages[fold.kept]
-    return (first.as_sent or first).opens_turn if fold.carrier == fold.kept else first.role == "assistant"
+    return (
+        (first.as_sent or first).opens_turn
+        if fold.carrier == fold.kept
+        else first.role in ("assistant", *INSTRUCTION_ROLES)
+    )
 
 
 def _due_fold(draft: Draft, state: State) -> Fold | None:
     history, fold, parent = draft.history, state.fold, len(draft.history) - 1
     if _is_outdated(draft, state):
-        keep = Cut(fold.carrier, fold.kept) if fold else Cut(*[history.opening_of(1)] * 2)
+        keep = fold.cut._replace(opening_kept=0) if fold else Cut.at(history, *[history.opening_of(1)] * 2)
         fits = draft.size(state) < draft.allowed * 0.8
         reason = "what the application set has changed"
         return make_fold(draft, state, reason, keep=keep if fits else None, seen=parent)
@@ -195,21 +226,3 @@ def _timeline(previous: State, extras: Extras, policy: Policy, deepest: Cut) -> 
         return previous.timeline
     earlier = [kept for kept in previous.timeline if kept.message < entry.message]
     return (*earlier[:1], *earlier[1:][-_MOST_ENTRIES:], entry)
-
-
-def _parts(history: History, state: State) -> list[tuple[int, bytes | None]]:
-    fold, messages = state.fold, history.messages
-    positions = state.positions(history)
-    if not state.blocks:
-        return [(at, None) for at in positions]
-    added = state.added_texts()
-    clips = {at: chars for at, chars, _ in fold.clips} if fold else {}
-    parts: list[tuple[int, bytes | None]] = []
-    for at in positions:
-        strip = messages[at].signed and fold is not None and at < fold.seen  # signed under the prefix before the fold
-        front, behind = added.get(at, ("", ""))
-        if strip or front or behind or at in clips:
-            parts.append((at, history.rewritten(at, Rewrite(front, strip, clips.get(at, 0), behind))))
-        else:
-            parts.append((at, None))
-    return parts

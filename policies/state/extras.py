@@ -43,3 +43,4 @@ class Extras(Struct, frozen=True, omit_defaults=True):
     lapsed: tuple[str, ...] = ()  # sources of profile lines that have expired
     summaries: tuple[ModelSummary, ...] = ()
     similarities: tuple[tuple[int, float], ...] | None = None  # by passage, from an embeddings endpoint
+    is_rebound: bool = False  # the previous request went out under another state, or none

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ctxfold.policies.state.lines import Line
+from ctxfold.policies.text.tags import without_tags
 
 _INTRODUCTION = "Quoted context, not a new request:"
 _TRANSCRIPT = "From this conversation, oldest first"
@@ -16,11 +17,13 @@ HEADINGS = {
     ),
 }
 
-_TAG = re.compile(r"<(?=\s*/?\s*ctxfold)", re.IGNORECASE)
+# At the start of a line, after nothing that surely shows: any opening bracket, with text after the closing one.
+_BREAKS = r"\n\r\v\f\x1c-\x1e\x85\u2028\u2029"
+_BRACKETS = r"\[［【〔〖〘〚⟦⁅❲﹇﹝"
+# A bracket with nothing before it on its line that is sure to show. Only data, or a lone word, cannot be a label.
 _LABEL = re.compile(
-    r"(?<=[\n\r\v\f\x1c-\x1e\x85\u2028\u2029])([ \t]*)"
-    r"(?=\[\s*(?:#|turn\b|user\b|assistant\b|tool\b|call\b|system\b|app))",
-    re.IGNORECASE,
+    rf"(?<=[{_BREAKS}])([^!-~\u4e00-\u9fff{_BREAKS}{_BRACKETS}]*+)"
+    rf"(?=[{_BRACKETS}](?![\d{{\"'\[\]-]|[A-Za-z.-]*\]? *(?:\n|\Z)))"
 )
 
 
@@ -68,9 +71,8 @@ def render(kind: str, lines: Sequence[Line], introduction: str = _INTRODUCTION) 
 
 def _quoted(text: str) -> str:
     """Quoted text can neither close the block nor pass for a heading or another speaker's line."""
-    if "<" in text:
-        text = _TAG.sub(r"<\\", text)
-    return _LABEL.sub(r"\1\\", text) if "[" in text else text
+    text = without_tags(text)
+    return _LABEL.sub(r"\1\\", text) if "[" in text or not text.isascii() else text
 
 
 def _one_line(text: str) -> str:

@@ -50,10 +50,11 @@ class Fold(Shared, frozen=True):
     clips: tuple[tuple[int, int, int], ...] = ()  # message, characters left, tokens saved
     unpinned: int = 0  # pins that did not fit
     opening_kept: int = msgspec.field(default=0, name="anchor")
+    pinned: tuple[int, ...] = ()
 
     @property
     def cut(self) -> Cut:
-        return Cut(self.carrier, self.kept, self.opening_kept)
+        return Cut(self.carrier, self.kept, self.opening_kept, self.pinned)
 
     @property
     def carrier(self) -> int:
@@ -73,6 +74,23 @@ class State(Struct, frozen=True):
     fold: Fold | None = None
     notes: tuple[Block, ...] = ()
     timeline: tuple[TimelineEntry, ...] = ()
+    rebound_at: int = 0  # the messages before it were written under prompts that these blocks do not continue
+
+    @property
+    def changes_prompt(self) -> bool:
+        return bool(self.fold or self.notes or self.rebound_at)
+
+    @property
+    def signed_from(self) -> int:
+        """The first message whose reasoning is bound to this prompt's start, and may therefore be sent."""
+        return max(self.rebound_at, self.fold.seen if self.fold else 0)
+
+    def tokens(self, history: History) -> int:
+        """Of the prompt, besides its instructions and tools."""
+        added = sum(block.tokens for block in self.blocks)
+        if self.fold is None:
+            return added + history.tokens()
+        return added + self.fold.cut.tokens(history) - sum(clip[2] for clip in self.fold.clips)
 
     @property
     def blocks(self) -> tuple[Block, ...]:

@@ -19,7 +19,7 @@ from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.common.offload import compute
 from ctxfold.proxy.network.access import Caller, checked_session
 from ctxfold.proxy.server.bodies import read_body
-from ctxfold.proxy.server.handler import policy_for
+from ctxfold.proxy.server.reading import policy_for
 from ctxfold.proxy.server.services import SERVICES
 from ctxfold.storage.records import NotFound, Record, read_record
 from ctxfold.storage.sessions import Document, Session

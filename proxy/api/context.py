@@ -10,7 +10,6 @@ from ctxfold.policies.planning.fold import MessageTooLong
 from ctxfold.policies.planning.plan import messages_of, plan
 from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.extras import Extras
-from ctxfold.policies.text.json import parse
 from ctxfold.proxy.api.common import SESSION, SessionRequest, answer
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.common.offload import compute
@@ -40,7 +39,9 @@ async def get_context(request: web.Request) -> web.Response:
         raise ApiError(400, "context_length_exceeded", str(error)) from None
     return answer(
         {
-            "messages": [parse(raw) for raw in messages_of(chat, inputs.history, planned)],
+            "messages": [
+                entry for raw in messages_of(chat, inputs.history, planned) for entry in chat.format.entries(raw)
+            ],
             "lines": [line.as_document() for block in planned.state.blocks for line in block.lines],
             "policy": policy.name,
             "tokens": planned.tokens_sent,

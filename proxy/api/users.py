@@ -13,7 +13,7 @@ from ctxfold.proxy.api.common import answer, iso
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.common.offload import compute
 from ctxfold.proxy.network.access import checked_id
-from ctxfold.proxy.server.handler import policy_for
+from ctxfold.proxy.server.reading import policy_for
 from ctxfold.proxy.server.services import SERVICES
 from ctxfold.storage import erasure
 from ctxfold.storage.states import Scope

@@ -11,6 +11,7 @@ from ctxfold.policies.state.state import State
 from ctxfold.storage.records import Record
 
 _CACHE_BYTES = 256 << 20
+_SENT_WHOLE = ("bypassed", "unplanned")
 
 
 class Reader:
@@ -40,12 +41,12 @@ class Reader:
 
 
 def was_planned(record: Record) -> bool:
-    return record.row["kind"] != "summary" and record.row["action"] not in ("bypassed", "failed")
+    return record.row["kind"] != "summary" and record.row["action"] not in (*_SENT_WHOLE, "carried")
 
 
 def prompt_source(record: Record, reader: Reader) -> tuple[Arguments, State]:
     """What the logged prompt was made from. Without a plan that is the request as it came, whatever was stored."""
-    if was_planned(record):
+    if was_planned(record) or record.row["action"] == "carried":
         return reader.arguments(record), record.state
     return reader.arguments(record, as_received=True), State()
 
@@ -67,8 +68,10 @@ def caveats(record: Record) -> list[str]:
         (row["kind"] == "summary", "This is ctxfold's own call to the summariser; it was not planned."),
         (row["kind"] == "side", "This is a side request: it does not enter its session's memory."),
         (row["action"] == "shadowed", "Shadow mode: this plan was logged, and the original was sent."),
-        (row["action"] in ("bypassed", "failed"), f"The original was sent without a plan: {manifest.reason}."),
-        (row["attempt"] > 1, "This is the second attempt, after the upstream refused a longer prompt."),
+        (row["action"] in _SENT_WHOLE, f"The original was sent without a plan: {manifest.reason}."),
+        (row["action"] == "carried", f"This is the previous prompt with the new messages, since {manifest.reason}."),
+        (row["action"] == "relayed", "The upstream holds the earlier messages, so only this increment is on record."),
+        (row["attempt"] > 1, "This is the second attempt, after the upstream refused the first prompt."),
         (added > 0, f"The session supplied {added} earlier messages that the client did not send."),
         (
             manifest.engine != ENGINE_VERSION,

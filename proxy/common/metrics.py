@@ -43,6 +43,9 @@ class Metrics:
             buckets=(0.25, 0.5, 0.8, 0.9, 1),
             registry=registry,
         )
+        self.unmanaged = Counter(
+            "ctxfold_unmanaged", "Requests that went out without being folded.", ["reason"], registry=registry
+        )
         self.refusals = Counter("ctxfold_errors", "Errors that ctxfold answered itself.", ["code"], registry=registry)
 
     def observe(self, row: Started, end: Ended) -> None:

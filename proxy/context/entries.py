@@ -13,7 +13,9 @@ from msgspec.structs import replace
 
 from ctxfold.policies import ENGINE_VERSION
 from ctxfold.policies.conversation.history import History
-from ctxfold.policies.formats.request import OWN_FIELD, Request, Usage
+from ctxfold.policies.formats.envelope import Envelope
+from ctxfold.policies.formats.request import OWN_FIELD, Request
+from ctxfold.policies.formats.usage import Usage
 from ctxfold.policies.planning.plan import Plan, body_of
 from ctxfold.policies.profile.profile import SOURCE_PREFIX
 from ctxfold.policies.state.extras import Extras
@@ -30,6 +32,12 @@ from ctxfold.storage.states import LABEL_PREFIX, StateRow
 from ctxfold.storage.writer import Entry, Outcome, Start
 
 _PREVIEW_CHARS = 160
+_UNMANAGED = {
+    "bypassed": "bypass",
+    "shadowed": "shadow",
+    "relayed": "increment",
+    **dict.fromkeys(("carried", "unplanned"), "planning_failed"),
+}
 
 
 class StoredChain(NamedTuple):
@@ -64,6 +72,20 @@ class Prepared:
     def row(self) -> NewRow:
         return self.entry.request
 
+    @property
+    def unmanaged(self) -> str:
+        """Why the policy's folding did not apply, if it did not."""
+        reason = _UNMANAGED.get(self.row["action"], "")
+        return reason or ("" if self.incoming.policy.strategies else "passthrough")
+
+    @property
+    def is_all_text(self) -> bool:
+        """Whether the upstream's count of it says how that upstream counts text."""
+        request, history = self.incoming.request, self.inputs.history
+        is_followed = self.plan and not self.incoming.policy.shadow
+        sent = (history.messages[at] for at, _ in self.plan.parts) if self.plan and is_followed else history.messages
+        return not (request.is_increment or request.has_hosted_tools or any(message.attachments for message in sent))
+
 
 def new_request_id() -> str:
     """Starts with the time, so that the index on ids grows at its end."""
@@ -74,8 +96,7 @@ def prepare(incoming: Incoming, inputs: PlanInputs, planned: Plan | None, reason
     """Without a plan, the request goes out as it came, for `reason`."""
     request, history, found = incoming.request, inputs.history, inputs.found
     request_id, bundle = new_request_id(), Bundle()
-    whole: list[bytes | tuple[int, int]] = [*request.system, (0, len(request.conversation))]
-    received = add_body(bundle, request.envelope, whole, _received_sha256(request, inputs.received))
+    received = _received(bundle, request, inputs.received)
     followed = None if incoming.policy.shadow else planned
     body, sent = _outgoing(bundle, request, history, followed)
     planned_sha256 = (sent or received).sha256
@@ -130,6 +151,13 @@ def outcome(
         "completion_tokens": usage.completion_tokens,
     }
     return Entry(entry.epoch, row, bundle)
+
+
+def _received(bundle: Bundle, request: Request, received: ServedHistory) -> Body:
+    if request.is_respelled:
+        return add_body(bundle, Envelope(request.body, (b",",), b""), [], hashlib.sha256(request.body).digest())
+    whole: list[bytes | tuple[int, int]] = [*request.system, (0, len(request.conversation))]
+    return add_body(bundle, request.envelope, whole, _received_sha256(request, received))
 
 
 def _received_sha256(request: Request, received: ServedHistory) -> bytes:
@@ -210,7 +238,7 @@ def _row(
         "tokens_fixed": tokens.fixed,
         "reused_in": tokens.reused_received,
         "reused_sent": tokens.reused_sent,
-        "budget": planned.budget if planned else None,
+        "budget": planned.budget or None if planned else None,
         "window": inputs.extras.window,
         "plan_ms": incoming.elapsed_ms(),
         "preview": storable(history.messages[-1].text[:_PREVIEW_CHARS]) if history.messages else "",
@@ -220,7 +248,7 @@ def _row(
 
 def _action(incoming: Incoming, planned: Plan | None) -> str:
     if planned is None:
-        return "bypassed" if incoming.bypass else "failed"
+        return "bypassed" if incoming.bypass else "unplanned"
     return "shadowed" if incoming.policy.shadow else planned.action
 
 

@@ -2,12 +2,15 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from ctxfold.policies.formats.request import Request
 from ctxfold.policies.settings.policy import Policy
 from ctxfold.proxy.network.upstream import Route
 from ctxfold.storage.states import Scope
+
+# A count is planned like a turn, but nothing of it is stored.
+Purpose = Literal["turn", "side", "compaction", "count"]
 
 
 @dataclass(slots=True)
@@ -20,6 +23,7 @@ class Incoming:
     scene: str = ""
     bypass: bool = False
     inline_state: dict[str, Any] | None = None
+    purpose: Purpose = "turn"
     started: float = field(default_factory=time.perf_counter)
 
     @property

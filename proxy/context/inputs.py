@@ -44,7 +44,10 @@ class PlanInputs:
         keys = scope.keyer(policy.fingerprint + inline), scope.keyer(b"leaf")
         return cls(epoch, "chat", scope, history, history, Found(), extras, *keys)
 
+    def keep_apart(self, purpose: bytes) -> None:
+        self.state_key, self.leaf_key = self.state_key.within(purpose), self.leaf_key.within(purpose)
+
     def set_aside(self) -> None:
         """A side request shares nothing with the conversation whose ids it carries."""
-        self.state_key, self.leaf_key = self.state_key.within(b"side"), self.leaf_key.within(b"side")
+        self.keep_apart(b"side")
         self.kind, self.scope, self.session = "side", Scope(self.scope.tenant, None, None), None

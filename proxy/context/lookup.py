@@ -1,11 +1,12 @@
 """Finding out all that a plan depends on: the whole history, the stored state, and the extras."""
 
 import time
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from ctxfold.policies.caching import Lru
-from ctxfold.policies.conversation.align import aligned, is_side_request
+from ctxfold.policies.conversation.align import aligned, is_side_request, repeats
 from ctxfold.policies.conversation.cache import HistoryCache
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.formats.request import Request
@@ -19,7 +20,7 @@ from ctxfold.proxy.context.served import ServedHistory
 from ctxfold.proxy.context.sessions import Sessions, business_of, with_session, with_state
 from ctxfold.proxy.context.windows import Windows
 from ctxfold.storage.database import Database
-from ctxfold.storage.sessions import Document
+from ctxfold.storage.sessions import Document, Session
 from ctxfold.storage.states import Found, find
 
 # A prompt this small fits any window worth asking the upstream about.
@@ -56,9 +57,15 @@ class Lookup:
         inputs = await self.without_storage(incoming, epoch)
         if not inputs.history.messages:
             return inputs
-        if incoming.scope.session or incoming.scope.user:
-            await self._join_session(incoming, inputs)
-        await self._find_state(inputs, incoming.policy, fresh)
+        is_rebound = False
+        if incoming.scope.session or incoming.scope.user or incoming.purpose == "compaction":
+            is_rebound = await self._join_session(incoming, inputs)
+        if incoming.request.is_increment:
+            inputs.keep_apart(b"increment")
+        await self._find_state(inputs, incoming, fresh)
+        is_rebound |= inputs.found.is_rebound or (inputs.kind == "side" and inputs.found.state.changes_prompt)
+        if is_rebound and _is_signed(inputs.history):
+            inputs.extras = replace(inputs.extras, is_rebound=True)
         if inputs.scope.user and incoming.policy.profile.enabled and incoming.is_managed:
             inputs.extras = await self.profiles.extras_for(inputs, incoming.request, incoming.policy)
         return inputs
@@ -75,29 +82,43 @@ class Lookup:
         history = await compute(sum(map(len, new)) + 100 * len(new) > _LONG_BYTES, base.reading, shared, new)
         return self._histories.keep(history, base, shared)
 
-    async def _join_session(self, incoming: Incoming, inputs: PlanInputs) -> None:
-        scope, received = incoming.scope, inputs.received
+    async def _join_session(self, incoming: Incoming, inputs: PlanInputs) -> bool:
+        """Gives whether it is a side request whose reasoning is bound to the conversation's own prompts."""
+        scope, received, request = incoming.scope, inputs.received, incoming.request
         stored, sent_history = received.continued(0, ()), False
         if scope.session:
-            inputs.session = await self.sessions.change(scope, lambda session: session.document)
-            if (head := inputs.session.head) and head.format == received.format.name:
+            inputs.session = await self._change(incoming, lambda session: session.document)
+            if (head := inputs.session.head) and head.format == received.format.name and not request.is_increment:
                 stored, sent_history = await self.sessions.transcript(inputs.session, received.encoding)
-        if incoming.bypass or is_side_request(incoming.request.instructions(received.encoding), received, stored):
+        is_side = incoming.bypass or incoming.purpose in ("side", "compaction")
+        if is_side or is_side_request(request.instructions(received.encoding), received, stored):
+            own = await self.stored_state(inputs, incoming.policy) if _is_signed(received) else Found()
             inputs.set_aside()
-        elif inputs.session and incoming.is_managed:
-            inputs.history = aligned(stored, received, sent_history=sent_history)
-            document = await self._with_inline_state(inputs, inputs.session.document)
+            return own.is_rebound or own.state.changes_prompt
+        if inputs.session and incoming.is_managed:
+            document = inputs.session.document
+            inputs.history = aligned(stored, received, sent_history=sent_history, is_agent=document.is_agent)
+            if not document.is_agent and request.fields.get("tools") and repeats(stored, received):
+                document = (await self._change(incoming, lambda now: replace(now.document, is_agent=True))).document
+            document = await self._with_inline_state(incoming, inputs, document)
             inputs.extras = with_session(inputs.extras, document, inputs.history.turn)
+        return False
 
-    async def _with_inline_state(self, inputs: PlanInputs, document: Document) -> Document:
+    async def _change(self, incoming: Incoming, edit: Callable[[Session], Document]) -> Session:
+        if incoming.purpose != "count":
+            return await self.sessions.change(incoming.scope, edit)
+        session = await self.sessions.read(incoming.scope)
+        return session._replace(document=edit(session))
+
+    async def _with_inline_state(self, incoming: Incoming, inputs: PlanInputs, document: Document) -> Document:
         inline, history = inputs.extras.business, inputs.history
         if inline is None or with_state(document, inline) is document:
             return document
         # The application set it before it saw the user's new message, but after the one that opened a tool loop.
         dated = replace(inline, turn=history.turn - (history.messages[-1].opens_turn))
-        return (await self.sessions.change(inputs.scope, lambda now: with_state(now.document, dated))).document
+        return (await self._change(incoming, lambda now: with_state(now.document, dated))).document
 
-    async def _find_state(self, inputs: PlanInputs, policy: Policy, fresh: bool) -> None:
+    async def _find_state(self, inputs: PlanInputs, incoming: Incoming, fresh: bool) -> None:
         history, nowhere = inputs.history, Position(0, inputs.epoch, inputs.state_key, Found())
         position = history.progress.furthest(Position, len(history), nowhere)
         if position.state_key != inputs.state_key:
@@ -105,11 +126,17 @@ class Lookup:
         if position.epoch == inputs.epoch and not fresh and _follows_on(history, position.end):
             inputs.found, inputs.summarised = position.found, position.summarised
         else:
-            inputs.found = await self.stored_state(inputs, policy)
+            inputs.found = await self.stored_state(inputs, incoming.policy)
+        if incoming.purpose == "count":
+            return
         # An opening that another process has logged is more likely a new chat than a retry.
         opens_alike = len(history) == 1 and not position.end
         if inputs.found.label and (opens_alike or _has_diverged(history, position, inputs.found)):
             inputs.found = inputs.found._replace(label=None)
+
+
+def _is_signed(history: History) -> bool:
+    return any(message.signed for message in reversed(history.messages))
 
 
 def _has_diverged(history: History, position: Position, found: Found) -> bool:

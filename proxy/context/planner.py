@@ -1,11 +1,14 @@
 """Find the state, plan, record: a request's way from parsed to ready to send."""
 
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
 import structlog
 from msgspec.structs import replace
 
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.planning.fold import MessageTooLong
-from ctxfold.policies.planning.plan import Plan, plan
+from ctxfold.policies.planning.plan import Plan, carry_on, plan
 from ctxfold.policies.ranking.index import indexed_messages
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.common.logs import where
@@ -29,6 +32,13 @@ _LONG_BYTES = 4 << 20
 log = structlog.get_logger()
 
 
+class Refused(NamedTuple):
+    """A first attempt that another prompt may make good."""
+
+    prepared: Prepared
+    cause: Literal["overflow", "signature"]
+
+
 class Planner:
     def __init__(
         self,
@@ -43,29 +53,33 @@ class Planner:
         self._summariser, self._embeddings = summariser, embeddings
         self._forward_unlogged = forward_unlogged
 
-    async def prepare(self, incoming: Incoming, overflowed: Prepared | None = None) -> Prepared:
-        """A prompt that is on record. After an overflow it is a smaller one, or else `overflowed` itself."""
+    async def prepare(self, incoming: Incoming, refused: Refused | None = None) -> Prepared:
+        """A prompt that is on record. After a refusal it is a better one, or else the refused one itself."""
         try:
-            return await self._logged(incoming, overflowed)
+            return await self._logged(incoming, refused)
         except StorageError as error:
             if not self._forward_unlogged:
                 raise
             log.error("forwarding_unlogged", cause=str(error))
         inputs = await self._lookup.without_storage(incoming, -1)
-        prepared = await self._planned(incoming, inputs, overflowed, alone=True)
-        if prepared is not overflowed:
+        prepared = await self._planned(incoming, inputs, refused, alone=True)
+        if not (refused and prepared is refused.prepared):
             prepared.is_logged = False
         return prepared
 
-    async def _logged(self, incoming: Incoming, overflowed: Prepared | None) -> Prepared:
+    async def unrecorded(self, incoming: Incoming) -> Prepared:
+        """The prompt that `prepare` would give now."""
+        return await self._planned(incoming, await self._lookup.inputs(incoming, self._writer.epoch, fresh=False), None)
+
+    async def _logged(self, incoming: Incoming, refused: Refused | None) -> Prepared:
         """Plans again whenever another writer, or an erasure, comes first."""
         for tried in range(_TRIES):
-            if overflowed and overflowed.entry.epoch != self._writer.epoch:
-                return overflowed  # the first attempt may have been erased, and a second would bring it back
+            if refused and refused.prepared.entry.epoch != self._writer.epoch:
+                return refused.prepared  # the first attempt may have been erased, and a second would bring it back
             try:
                 inputs = await self._lookup.inputs(incoming, self._writer.epoch, fresh=tried > 0)
-                prepared = await self._planned(incoming, inputs, overflowed)
-                if prepared is not overflowed:
+                prepared = await self._planned(incoming, inputs, refused)
+                if not (refused and prepared is refused.prepared):
                     await self._record(prepared)
                 return prepared
             except Conflict:
@@ -73,17 +87,18 @@ class Planner:
         raise StorageError("other writers kept coming first")
 
     async def _planned(
-        self, incoming: Incoming, inputs: PlanInputs, overflowed: Prepared | None, *, alone: bool = False
+        self, incoming: Incoming, inputs: PlanInputs, refused: Refused | None, *, alone: bool = False
     ) -> Prepared:
-        is_long, attempt = _is_long(incoming, inputs.history), 2 if overflowed else 1
-        if overflowed:
-            inputs.extras = replace(inputs.extras, ceiling=overflowed.row["tokens_sent"] * 4 // 5)
+        is_long, attempt = _is_long(incoming, inputs.history), 2 if refused else 1
+        if refused and refused.cause == "overflow":
+            inputs.extras = replace(inputs.extras, ceiling=refused.prepared.row["tokens_sent"] * 4 // 5)
+        elif refused:
+            inputs.extras = replace(inputs.extras, is_rebound=True)
         planned, reason = await compute(is_long, _try_plan, incoming, inputs, attempt)
         if planned and not alone and await self._add_model_results(incoming, inputs, planned):
             planned, reason = await compute(is_long, _try_plan, incoming, inputs, attempt)
-        if overflowed and (planned is None or planned.tokens_sent >= overflowed.row["tokens_sent"]):
-            return overflowed
-        return await compute(is_long, prepare, incoming, inputs, planned, reason, attempt)
+        prepared = await compute(is_long, prepare, incoming, inputs, planned, reason, attempt)
+        return refused.prepared if refused and not _is_remedy(prepared, refused) else prepared
 
     async def _add_model_results(self, incoming: Incoming, inputs: PlanInputs, planned: Plan) -> bool:
         """Summaries and an endpoint's similarities are fetched only once a plan shows that they would be used."""
@@ -120,6 +135,12 @@ class Planner:
         history.progress.put(Position, Position(len(history), entry.epoch, inputs.state_key, reached, summarised))
 
 
+def _is_remedy(prepared: Prepared, refused: Refused) -> bool:
+    if prepared.plan is None or prepared.body == refused.prepared.body:
+        return False
+    return refused.cause != "overflow" or prepared.row["tokens_sent"] < refused.prepared.row["tokens_sent"]
+
+
 def _is_long(incoming: Incoming, history: History) -> bool:
     unread = history.tokens(indexed_messages(history))
     return unread > _LONG_TOKENS or len(history) > _LONG_MESSAGES or len(incoming.request.body) > _LONG_BYTES
@@ -136,5 +157,12 @@ def _try_plan(incoming: Incoming, inputs: PlanInputs, attempt: int) -> tuple[Pla
             return None, str(error)
         raise ApiError(400, "context_length_exceeded", str(error)) from None
     except Exception as error:  # a fault in the engine must not take the application down with it
-        log.error("planning_failed", cause=where(error), effect="the original is forwarded")
-        return None, f"planning failed: {where(error)}"
+        log.error("planning_failed", cause=where(error), effect="nothing more is folded or recalled")
+        return _without_planning(incoming, inputs, f"planning failed: {where(error)}")
+
+
+def _without_planning(incoming: Incoming, inputs: PlanInputs, reason: str) -> tuple[Plan | None, str]:
+    if incoming.is_managed and not incoming.policy.shadow:
+        with suppress(Exception):
+            return carry_on(incoming.request, inputs.history, inputs.found.state, inputs.extras, reason), ""
+    return None, reason

@@ -58,7 +58,7 @@ class Sessions:
         """The stored conversation with its last reply, and whether the client had sent all of it itself."""
         head = session.head
         empty = ServedHistory.empty(session.tenant, FORMATS[head.format] if head else CHAT, encoding)
-        if head is None:
+        if head is None or head.action == "relayed":  # then the upstream has it
             return empty, False
         cached: tuple[ServedHistory, bool] | None = self._cache.get(("transcript", head.id, encoding))
         raws, sent_history, reply = await self._database.read(_stored, head, with_messages=cached is None)

@@ -86,7 +86,7 @@ class Summariser:
 
     def start_if_due(self, prepared: Prepared) -> bool:
         row, policy, planned = prepared.row, prepared.incoming.policy, prepared.plan
-        if planned is None or row["kind"] != "chat" or "summarise" not in policy.strategies or policy.shadow:
+        if planned is None or prepared.unmanaged or row["kind"] != "chat" or "summarise" not in policy.strategies:
             return False
         due = _DUE_AT * policy.fold.trigger * working_memory_of(planned.budget, row["tokens_fixed"])
         if planned.tokens_sent - row["tokens_fixed"] < due or len(self._tasks) >= _MOST_WAITING:

@@ -8,7 +8,7 @@ from typing import Any
 import aiohttp
 
 from ctxfold.policies.caching import Lru
-from ctxfold.policies.formats.overflow import Overflow
+from ctxfold.policies.formats.refusals import Overflow
 from ctxfold.policies.text.json import read_object
 from ctxfold.proxy.common.catalogue import listed_model
 from ctxfold.proxy.config.settings import Config
@@ -94,7 +94,7 @@ class Windows:
 
     async def _get(self, route: Route, url: str) -> dict[str, Any] | None:
         """None where asking again may give more."""
-        headers = {name: route.headers[name] for name in KEY_HEADERS if name in route.headers}
+        headers = {name: route.headers[name] for name in (*KEY_HEADERS, "anthropic-version") if name in route.headers}
         options = {**request_options(route.upstream), "timeout": aiohttp.ClientTimeout(_PROBE_SECONDS)}
         try:
             async with self._http.get(url, headers=headers, **options) as response:

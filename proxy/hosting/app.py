@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from socket import socket
@@ -18,9 +18,10 @@ from ctxfold.proxy.api import context, facts, snapshots, state, users
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.common.logs import where
 from ctxfold.proxy.config.settings import Config
+from ctxfold.proxy.context.incoming import Purpose
 from ctxfold.proxy.server.cors import allow_origins
-from ctxfold.proxy.server.handler import handle
-from ctxfold.proxy.server.relay import WARNED, relay
+from ctxfold.proxy.server.handler import FORMAT, handle
+from ctxfold.proxy.server.relay import relay
 from ctxfold.proxy.server.services import SERVICES, Services, open_services
 from ctxfold.storage import erasure, sweep
 from ctxfold.storage.database import StorageError, epoch
@@ -36,22 +37,33 @@ log = structlog.get_logger()
 
 def make_app(services: Services) -> web.Application:
     app = web.Application(middlewares=[_track_running, _answer_failures])
-    app[SERVICES], app[WARNED], app[_RUNNING] = services, set(), {}
+    app[SERVICES], app[_RUNNING] = services, {}
     if services.config.allowed_origins:
         allow_origins(app, services.config.allowed_origins)
     for prefix in ("/v1", "/openai/deployments/{deployment}", "/v1/openai/deployments/{deployment}"):
-        for format in FORMATS.values():
-            app.router.add_post(prefix + format.path, partial(handle, format))
+        for path, handler in _model_routes():
+            app.router.add_post(prefix + path, handler)
     app.router.add_get("/ctxfold/health", _health)
     for module in (state, context, facts, snapshots, users):
         app.add_routes(module.routes)
     admin.add_routes(app)
     app.router.add_route("*", "/ctxfold{rest:(/.*)?}", _unknown)
+    app.router.add_post("/{prefix:(.*/)?}threads/{thread}/messages", relay)  # the Assistants API's
     # Whatever comes before it, and however the slashes fall, a chat must not slip through unrecorded.
-    for format in FORMATS.values():
-        app.router.add_post("/{prefix:(.*/)?}" + format.path.lstrip("/") + "{end:/*}", partial(handle, format))
+    for path, handler in _model_routes():
+        app.router.add_post("/{prefix:(.*/)?}" + path.lstrip("/") + "{end:/*}", handler)
     app.router.add_route("*", "/{path:.*}", relay)
     return app
+
+
+def _model_routes() -> Iterator[tuple[str, Handler]]:
+    for format in FORMATS.values():
+        paths: dict[Purpose, str] = {
+            "turn": format.path,
+            "count": format.count_path,
+            "compaction": format.compaction_path,
+        }
+        yield from ((path, partial(handle, format, purpose)) for purpose, path in paths.items() if path)
 
 
 @asynccontextmanager
@@ -130,7 +142,8 @@ async def _answer_failures(request: web.Request, handler: Handler) -> web.Stream
     log.warning("refused", status=failure.status, code=failure.code)
     if request.writer.output_size and request.transport:  # part of a reply is out, so no other can follow
         request.transport.close()
-    return failure.response()
+    is_anthropic = "anthropic-version" in request.headers
+    return failure.response(request.get(FORMAT) or FORMATS["messages" if is_anthropic else "chat"])
 
 
 async def _health(request: web.Request) -> web.Response:

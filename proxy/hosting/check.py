@@ -17,7 +17,7 @@ from ctxfold.proxy.config import settings
 from ctxfold.proxy.config.policy_book import load_policy
 from ctxfold.proxy.context.embeddings import EmbeddingsClient
 from ctxfold.proxy.context.summariser import SummaryClient, answer_in
-from ctxfold.proxy.network.endpoints import failure_of
+from ctxfold.proxy.network.endpoints import ANTHROPIC_VERSION, failure_of
 from ctxfold.proxy.network.upstream import client_session, request_options, root_of, upstream_errors, within_timeout
 from ctxfold.storage import migrate
 from ctxfold.storage.database import StorageError
@@ -103,7 +103,8 @@ async def _upstream(http: aiohttp.ClientSession, upstream: settings.Upstream, ke
     impatient = settings.Upstream(upstream.url, timeout_seconds=min(upstream.timeout_seconds, _UPSTREAM_SECONDS))
 
     async def status_of(base: str) -> int:
-        headers = {"authorization": f"Bearer {key}", "api-key": key} if key else {}
+        headers = {"authorization": f"Bearer {key}", "api-key": key, "x-api-key": key} if key else {}
+        headers["anthropic-version"] = ANTHROPIC_VERSION
         with upstream_errors(impatient):
             sending = http.get(f"{base}/models", headers=headers, **request_options(impatient))
             async with await within_timeout(impatient, sending) as reply:

@@ -6,6 +6,9 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 
+ANTHROPIC_VERSION = "2023-06-01"
+
+
 def sdk_client(url: str, api_key: str | None, timeout_seconds: float) -> "AsyncOpenAI":
     """Without a key it sends a dummy, never the OPENAI_API_KEY that the SDK would pick up for some other server."""
     # Imported here because it takes half a second, and most deployments make no calls of their own.

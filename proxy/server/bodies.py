@@ -42,19 +42,22 @@ async def read_raw(request: web.Request, limit: int) -> bytes:
 
 async def read_body(request: web.Request, limit: int) -> bytes:
     """The body after decompression."""
-    body = await read_raw(request, limit)
+    return await decoded(request, await read_raw(request, limit), limit)
+
+
+async def decoded(request: web.Request, body: bytes, limit: int) -> bytes:
     encoding = request.headers.get(hdrs.CONTENT_ENCODING, "identity").strip().lower()
     if encoding == "identity":
         return body
     if encoding not in _DECODERS:
         raise ApiError(415, "unsupported_encoding", f"Content-Encoding must be one of: {', '.join(_DECODERS)}.")
     try:
-        decoded: bytes = await compute(True, _DECODERS[encoding](io.BytesIO(body)).read, limit + 1)
+        plain: bytes = await compute(True, _DECODERS[encoding](io.BytesIO(body)).read, limit + 1)
     except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
         raise ApiError(400, "invalid_encoding", f"The body is not valid {encoding}: {error}") from None
-    if len(decoded) > limit:
+    if len(plain) > limit:
         raise _too_large(limit)
-    return decoded
+    return plain
 
 
 def _too_large(limit: int) -> ApiError:

@@ -1,5 +1,6 @@
 """One attempt at the upstream: relaying its reply, and noting how it ended."""
 
+import asyncio
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -9,7 +10,6 @@ import structlog
 from aiohttp import web
 from multidict import CIMultiDict
 
-from ctxfold.policies.formats.request import StreamReader
 from ctxfold.policies.text.json import BadRequest, dump, read_object
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.context.entries import Prepared, outcome
@@ -17,13 +17,14 @@ from ctxfold.proxy.context.profiles import memory_rows
 from ctxfold.proxy.network.access import keys_in
 from ctxfold.proxy.network.upstream import end_to_end, upstream_errors
 from ctxfold.proxy.server.services import Services
+from ctxfold.proxy.server.streams import StreamCopy
 from ctxfold.storage.rows import columns
 from ctxfold.storage.writer import Outcome
 
 CLIENT_LEFT = 499
+UNMANAGED_HEADER = "x-ctxfold-unmanaged"
 
-_UNREAD_BYTES = 1 << 17  # a longer stream is assembled as it goes, so that its copy stays small
-_TAIL_BYTES = 4096
+_OPENING_SECONDS, _OPENING_BYTES = 0.3, 1 << 20
 _SHORTEST_KEY = 8  # shorter ones are placeholders, such as "none"
 
 log = structlog.get_logger()
@@ -34,9 +35,9 @@ class Exchange:
         self._services, self._prepared, self._incoming, self._request = services, prepared, prepared.incoming, request
         self._format = prepared.incoming.request.format
         self._first_token_ms: float | None = None
-        self._assembler: StreamReader | None = None
-        self._unread = bytearray()
-        self._tail = b""
+        self._stream: StreamCopy | None = None
+        self._completion: dict[str, Any] = {}
+        self.refusal = b""  # the upstream's error, if it gave one in place of any output
         self._finished = False
 
     @property
@@ -47,34 +48,45 @@ class Exchange:
             "x-ctxfold-session": row["session"],
             "x-ctxfold-tokens-in": str(row["tokens_in"]),
             "x-ctxfold-tokens-sent": str(row["tokens_sent"]),
+            **({UNMANAGED_HEADER: reason} if (reason := self._prepared.unmanaged) else {}),
         }
 
     async def read_whole(self, reply: aiohttp.ClientResponse) -> web.Response:
         with upstream_errors(self._incoming.route.upstream):
             body = await reply.read()
         self._first_token_ms = self._incoming.elapsed_ms()
-        await self.finish(reply.status, None if reply.ok else f"the upstream answered {reply.status}", body)
+        self._completion = read_object(body)
+        error = None if reply.ok else f"the upstream answered {reply.status}"
+        await self.finish(reply.status, error, body)
+        self.refusal = self._error_in_reply() if reply.ok else body
         return web.Response(status=reply.status, body=body, headers=self._headers(reply))
 
     async def relay_stream(self, reply: aiohttp.ClientResponse) -> web.StreamResponse:
+        """A stream that ends in an error before it has begun is not yet sent, so that another attempt can follow."""
+        stream = self._stream = StreamCopy(self._format)
+        chunk = await self._opening(reply, stream)
+        if not stream.has_output and (stream.has_ended or reply.content.at_eof()) and self._refused(stream):
+            await self.finish(reply.status)
+            return web.Response(status=reply.status, body=chunk, headers=self._headers(reply))
         response = web.StreamResponse(status=reply.status, headers=self._headers(reply))
         await response.prepare(self._request)
-        assembler = self._assembler = self._format.stream_reader()
         try:
-            while chunk := await self._next_chunk(reply):
-                self._copy(chunk, assembler)
+            while chunk or (chunk := await self._next_chunk(reply, stream)):
                 # An SDK returns at the last event, and its next request may depend on this reply being stored.
-                if self._format.ends_stream(self._tail):
+                if stream.has_ended:
                     await self.finish(reply.status)
                 await response.write(chunk)
-            if not self._finished and not self._assembled(assembler):
+                chunk = b""
+            if not self._finished and not stream.close():
                 raise ApiError(
                     502, "upstream_failed", f"The upstream {self._incoming.route.upstream.url} ended its stream early."
                 )
         except ApiError as error:
             if not self._finished:
                 await self.finish(error.status, str(error))
-                await self._break_off(response, error)
+                await self._break_off(response, error, stream)
+        if not stream.has_output:
+            self._refused(stream)
         await self.finish(reply.status)
         return response
 
@@ -88,28 +100,52 @@ class Exchange:
         if self._finished:
             return
         self._finished = True
-        incoming, row = self._incoming, self._prepared.row
-        completion = read_object(body) if body else {}
-        reported = (
-            self._format.usage_at_end(self._tail) if self._assembler else self._format.usage(completion)
-        ).prompt_tokens
-        self._services.windows.calibrate(incoming.route, incoming.model, row["tokens_sent"], reported, row["budget"])
-        build = partial(self._outcome, status, error, body, completion, incoming.elapsed_ms())
+        if not self._stream:
+            self._calibrate()
+        build = partial(self._outcome, status, error, body, self._incoming.elapsed_ms())
         if self._prepared.is_logged:
             self._services.writer.finish_soon(build)
         else:
             build()
 
-    def _outcome(
-        self, status: int, error: str | None, body: bytes | None, completion: dict[str, Any], total_ms: float
-    ) -> Outcome:
+    def _calibrate(self) -> None:
+        incoming, row = self._incoming, self._prepared.row
+        reported = self._format.usage(self._completion).prompt_tokens
+        if reported and self._prepared.is_all_text:
+            self._services.windows.calibrate(
+                incoming.route, incoming.model, row["tokens_sent"], reported, row["budget"]
+            )
+
+    def _error_in_reply(self) -> bytes:
+        return dump(error) if (error := self._completion.get("error")) else b""
+
+    def _refused(self, stream: StreamCopy) -> bool:
+        self._completion = stream.completion()
+        self.refusal = self._error_in_reply()
+        return bool(self.refusal)
+
+    async def _opening(self, reply: aiohttp.ClientResponse, stream: StreamCopy) -> bytes:
+        """What comes within a moment, up to the model's first output. A break is found again by the next read."""
+        opening = b""
+        with suppress(TimeoutError, ApiError):
+            async with asyncio.timeout(_OPENING_SECONDS):
+                while (
+                    not (stream.has_output or stream.has_ended or reply.content.at_eof())
+                    and len(opening) < _OPENING_BYTES
+                ):
+                    opening += await self._next_chunk(reply, stream)
+        return opening
+
+    def _outcome(self, status: int, error: str | None, body: bytes | None, total_ms: float) -> Outcome:
         prepared, row = self._prepared, self._prepared.row
-        if self._assembler:
-            self._assembled(self._assembler)
-            body = dump(completion := self._assembler.completion())
-            if self._format.holds_error(completion):  # which is also why an SDK leaves early
-                error = "the stream held an error"
-        if body and (error or self._format.holds_error(completion)):
+        if self._stream:
+            self._completion = self._stream.completion()
+            body = dump(self._completion)
+            self._calibrate()
+        completion = self._completion
+        if completion.get("error") and (self._stream or not error):  # which is also why an SDK leaves early
+            error = f"the {'stream' if self._stream else 'reply'} held an error"
+        if body and error:
             body = _without_keys(body, keys_in(self._incoming.route.headers, self._request.query))
         entry = outcome(
             prepared.entry, status, error, body, self._format.usage(completion), (self._first_token_ms, total_ms)
@@ -121,6 +157,8 @@ class Exchange:
                     scope, history.reading(len(history), messages), len(history), row["session"], row["id"]
                 )
         self._services.metrics.observe(row, entry.request)
+        if prepared.unmanaged:
+            self._services.metrics.unmanaged.labels(prepared.unmanaged).inc()
         shown = columns(row, "id", "session", "model", "action", "tokens_in", "tokens_sent", "plan_ms")
         log.info("request", **shown, status=status, total_ms=total_ms, error=error)
         return entry
@@ -133,31 +171,21 @@ class Exchange:
         headers.update(self.own_headers)
         return headers
 
-    async def _next_chunk(self, reply: aiohttp.ClientResponse) -> bytes:
+    async def _next_chunk(self, reply: aiohttp.ClientResponse, stream: StreamCopy) -> bytes:
         try:
-            return await reply.content.readany()
+            chunk = await reply.content.readany()
         except Exception:  # a context manager around every chunk would cost more than relaying it
             with upstream_errors(self._incoming.route.upstream):
                 raise
-
-    def _copy(self, chunk: bytes, assembler: StreamReader) -> None:
-        if self._first_token_ms is None:
+        if self._first_token_ms is None and chunk:
             self._first_token_ms = self._incoming.elapsed_ms()
-        self._tail = (self._tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-        self._unread += chunk
-        if len(self._unread) > _UNREAD_BYTES:
-            assembler.feed(bytes(self._unread))
-            self._unread.clear()
+        stream.add(chunk)
+        return chunk
 
-    def _assembled(self, assembler: StreamReader) -> bool:
-        assembler.feed(bytes(self._unread))
-        self._unread.clear()
-        return assembler.close()
-
-    async def _break_off(self, response: web.StreamResponse, error: ApiError) -> None:
+    async def _break_off(self, response: web.StreamResponse, error: ApiError, stream: StreamCopy) -> None:
         """SDKs raise on an error event. Other clients notice that the connection ends without its last chunk."""
-        event = self._format.error_event(error.body(self._format))
-        if not self._tail or self._tail.endswith((b"\n\n", b"\r\n\r\n")):
+        event = self._format.error_event(str(error), error.status, error.code)
+        if stream.is_between_events:
             await response.write(event)
         elif self._request.version < aiohttp.HttpVersion11:  # which has no last chunk to miss
             await response.write(b"\n\n" + event)

@@ -1,49 +1,59 @@
-"""Every other API path goes to the upstream untouched, and unrecorded."""
+"""Every other API path goes to the upstream unrecorded, and untouched but for ctxfold's own field."""
 
 import msgspec
-import structlog
-from aiohttp import web
+from aiohttp import StreamReader, web
+from msgspec import Raw
 
+from ctxfold.policies.formats.request import OWN_FIELD
+from ctxfold.policies.text.json import dump, parse, read_object
 from ctxfold.proxy.common.errors import ApiError
-from ctxfold.proxy.network.upstream import end_to_end, request_options, route_for, upstream_errors
-from ctxfold.proxy.server.bodies import read_raw
+from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.network.upstream import Route, end_to_end, request_options, route_for, upstream_errors
+from ctxfold.proxy.server.bodies import decoded, read_raw
+from ctxfold.proxy.server.exchange import UNMANAGED_HEADER
 from ctxfold.proxy.server.services import SERVICES
 
-WARNED = web.AppKey("warned", set[str])
-
-_CONVERSATION_PATHS = ("/responses", "/messages")
-
-log = structlog.get_logger()
-
-
-class _Named(msgspec.Struct):
-    model: str = ""
+# The last two are what curl and browsers call JSON when they are not told.
+_MAY_BE_JSON = ("json", "x-www-form-urlencoded", "text/plain")
+_LONG_BYTES = 1 << 20
 
 
 async def relay(request: web.Request) -> web.StreamResponse:
     services = request.app[SERVICES]
-    caller, config = services.access.caller(request), services.config
-    path = request.path.removeprefix("/openai").removeprefix("/v1").rstrip("/")
-    if path in _CONVERSATION_PATHS and path not in request.app[WARNED]:
-        request.app[WARNED].add(path)
-        log.warning("not_managed", path=f"/v1{path}", effect="these requests are neither folded nor recorded")
+    caller = services.access.caller(request)
+    if request.headers.get("upgrade", "").lower() == "websocket":
+        raise ApiError(426, "websocket_not_supported", "ctxfold takes no WebSockets; use HTTP.")
+    is_json = request.headers.get("content-type", "json").partition(";")[0].strip().lower().endswith(_MAY_BE_JSON)
+    if not (request.body_exists and is_json):
+        route = route_for(services.config, "", caller, request.headers)
+        return await pass_on(request, route, request.content if request.body_exists else None, "route")
+    raw = await read_raw(request, services.max_body_bytes)
+    body = await decoded(request, raw, services.max_body_bytes)
+    model, cleaned = await compute(len(body) > _LONG_BYTES, _model_and_cleaned, body)
+    route = route_for(services.config, model, caller, request.headers)
+    for name in ("content-length", "content-encoding") if cleaned else ():
+        route.headers.popall(name, None)
+    return await pass_on(request, route, cleaned or raw, "route")
 
-    body, raw, model = request.content if request.body_exists else None, None, ""
-    if body and request.content_type == "application/json" and len(config.upstreams) > 1:
-        raw = await read_raw(request, services.max_body_bytes)
-        model = _model_in(raw)
-    route = route_for(config, model, caller, request.headers)
+
+async def pass_on(
+    request: web.Request, route: Route, body: bytes | StreamReader | None, unmanaged: str
+) -> web.StreamResponse:
+    services = request.app[SERVICES]
     with upstream_errors(route.upstream):
         reply = await services.http.request(
             request.method,
             route.url(request.raw_path),
-            data=body if raw is None else raw,
+            data=body,
             headers=route.headers,
             auto_decompress=False,
             **request_options(route.upstream),
         )
     async with reply:
         response = web.StreamResponse(status=reply.status, headers=end_to_end(reply.headers))
+        if unmanaged:
+            response.headers[UNMANAGED_HEADER] = unmanaged
+            services.metrics.unmanaged.labels(unmanaged).inc()
         await response.prepare(request)
         try:
             while True:
@@ -58,8 +68,20 @@ async def relay(request: web.Request) -> web.StreamResponse:
             return response
 
 
-def _model_in(body: bytes) -> str:
+class _Fields(msgspec.Struct):
+    model: Raw = Raw(b"null")
+    own: Raw = msgspec.field(default=Raw(), name=OWN_FIELD)
+
+
+def _model_and_cleaned(body: bytes) -> tuple[str, bytes | None]:
+    """The model that the body names, and the body without ctxfold's field if it has that."""
     try:
-        return msgspec.json.decode(body, type=_Named).model
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return ""
+        fields = msgspec.json.decode(body, type=_Fields)
+        model, has_own = fields.model, len(fields.own) > 0
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # a lenient upstream may still read it
+        model, has_own = Raw(), OWN_FIELD.encode() in body
+    name = parse(bytes(model)) if bytes(memoryview(model)[:1]) == b'"' else ""
+    others = read_object(body) if has_own else {}
+    return name, dump(
+        {key: value for key, value in others.items() if key != OWN_FIELD}
+    ) if OWN_FIELD in others else None

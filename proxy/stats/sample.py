@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ctxfold.policies.conversation.history import History
-from ctxfold.policies.explain.explanation import explain, whole_text
+from ctxfold.policies.explain.explanation import explain
 from ctxfold.policies.formats.request import Request
 from ctxfold.policies.state.state import Block, Fold
 from ctxfold.policies.text.json import BadRequest, read_object
@@ -53,7 +53,7 @@ def _replies(request: Request, history: History, fold: Fold) -> Iterator[tuple[i
     """Each reply in view, with its words that no verbatim message before it holds."""
     seen = {term for message in request.instructions(history.encoding) for term in terms(message.text)}
     for at in fold.cut.positions(history):
-        words = set(terms(whole_text(history.messages[at])))
+        words = set(terms(history.messages[at].readable))
         if history.messages[at].role == "assistant":
             yield at, words - seen
         seen |= words

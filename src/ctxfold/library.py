@@ -35,13 +35,16 @@ class Prompt:
     """What to send. A message that ctxfold did not change is the caller's own object."""
 
     def __init__(self, planned: Planned, originals: Sequence[Any]) -> None:
-        plan, leading = planned.plan, len(planned.arguments.request.system)
-        added = plan.state.added_texts()
+        plan, request = planned.plan, planned.arguments.request
+        leading, added = len(request.system), plan.state.added_texts()
+        starts = [*(request.entry_starts or range(len(originals))), len(originals)][leading:]
         self.messages: list[Any] = list(originals[:leading])
         self.sources = [Source(at) for at in range(leading)]
         for at, rewritten in plan.parts:
-            self.messages.append(parse(rewritten) if rewritten else originals[leading + at])
-            self.sources.append(Source(leading + at, *added.get(at, ())))
+            start, end = starts[at : at + 2]
+            entries = request.format.entries(rewritten) if rewritten else originals[start:end]
+            self.messages += entries
+            self.sources += [Source(min(start + n, end - 1), *added.get(at, ())) for n in range(len(entries))]
         self.tokens_in: int = plan.tokens_in
         self.tokens_sent: int = plan.tokens_sent
         self.action: Action = plan.action
@@ -72,13 +75,24 @@ class Context:
         self._planner, self._lock = OfflinePlanner(), Lock()
 
     def fold(
-        self, messages: Iterable[Any], *, tools: Iterable[Any] | None = None, format: str = "chat", scene: str = ""
+        self,
+        messages: Iterable[Any],
+        *,
+        tools: Iterable[Any] | None = None,
+        instructions: Any = None,
+        format: str = "chat",
+        scene: str = "",
     ) -> Prompt:
         """`messages` is the whole history, and is left as it is. Raises `BadRequest` or `MessageTooLong`."""
         if format not in FORMATS:
             raise BadRequest(f"Unknown format {format!r}; {nearest(format, FORMATS)}")
-        originals, fields = list(messages), {"tools": [parse(_encoded(tool)) for tool in tools]} if tools else {}
-        request = FORMATS[format].request_of(list(map(_encoded, originals)), fields)
+        wire = FORMATS[format]
+        if instructions and not wire.instructions_key:
+            raise BadRequest("Chat completions have their instructions among the messages.")
+        originals = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
+        fields = {"tools": list(tools or ()), wire.instructions_key: instructions}
+        given = parse(_encoded({key: value for key, value in fields.items() if value}))
+        request = wire.request_of(list(map(_encoded, originals)), given)
         extras = Extras(time.time(), self._window, scene=scene)
         with self._lock:
             return Prompt(self._planner.plan(self._planner.arguments(request, self._policy), extras), originals)
@@ -107,5 +121,5 @@ def _encoded(value: object) -> bytes:
 def _fields_of(value: object) -> object:
     """SDKs give replies as pydantic models, and applications append those to the history as they are."""
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", exclude_unset=True)
+        return value.model_dump(mode="json", exclude_unset=True, by_alias=True)
     raise TypeError(f"{type(value).__name__} is neither")

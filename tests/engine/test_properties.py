@@ -96,8 +96,9 @@ def play(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_prompts_are_valid_within_budget_and_append_between_folds(seed):
     for player, budget, asked, sent, before in play(seed):
-        assert_valid(asked, sent.messages)
-        assert tokens(sent.messages) <= allowance(asked, budget)
+        escaped = json.loads(json.dumps(asked).replace("</ctxfold", "&lt;/ctxfold"))
+        assert_valid(escaped, sent.messages)
+        assert tokens(sent.messages) <= allowance(escaped, budget)
         if before and sent.plan.action != "folded":
             assert sent.body.startswith(before.body.removesuffix(b"]}"))
         assert player.send(asked).body == sent.body, "a retry sends the same bytes"

@@ -49,7 +49,7 @@ async def test_every_kind_of_record_has_every_page(start, upstream, tmp_path):
     for found in unusual:
         shown += "".join([await text_of(proxy, f"requests/{found['id']}{view}") for view in VIEWS])
         assert (await admin(proxy, "ui/session", session=found["session"])).status == 200
-    for said in ("As planned", "x-ctxfold-bypass", "summariser", "ended with status 500", "broken", "no text"):
+    for said in ("As planned", "x-ctxfold-bypass", "summariser", "ended with status 500", "broken", "[image]"):
         assert said in shown
     assert "Anyone there?" in await text_of(proxy, "requests?failed=true") + await text_of(proxy, "")
 

@@ -38,6 +38,15 @@ class Proxy:
         create = self.sdk.chat.completions.with_raw_response.create
         return await create(model=model, messages=messages, extra_headers=headers, extra_body=body)
 
+    async def post(self, format, body, path="", **own_headers):
+        """Gives the response, read, with its JSON as `data`."""
+        headers = {f"x-ctxfold-{name}": value for name, value in own_headers.items()}
+        async with self.http.post(
+            f"/v1/{format.replace('chat', 'chat/completions')}{path}", json=body, headers=headers
+        ) as response:
+            response.data = await (response.json() if "json" in response.content_type else response.text())
+        return response
+
     async def record(self, request_id="last"):
         await self.services.writer.flush()
         return await self.services.database.read(read_record, request_id)

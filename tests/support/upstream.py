@@ -15,7 +15,8 @@ class Received(NamedTuple):
 
     @property
     def messages(self):
-        return json.loads(self.body)["messages"]
+        body = json.loads(self.body)
+        return body["messages"] if "messages" in body else body["input"]
 
     @property
     def text(self):
@@ -54,6 +55,7 @@ class Upstream:
         self.url = ""
         self.reply = "OK."
         self.handler = None
+        self.model = None  # answers the other two formats
         self.routes = {}
         self.chats = []
         self.others = []
@@ -77,6 +79,9 @@ class Upstream:
         if request.method == "POST" and request.path.endswith("/chat/completions"):
             self.chats.append(received)
             return await (self.handler or self.answer)(request)
+        if self.model and request.method == "POST" and request.path in ("/v1/responses", "/v1/messages"):
+            self.chats.append(received)
+            return await (self.handler or self.model.answer)(request)
         self.others.append(received)
         route = self.routes.get(request.path)
         if route is None:

@@ -99,7 +99,6 @@ async def test_lines_and_files_hold_no_credentials_and_lines_no_prompt_text(laun
     events = [json.loads(line) for line in text.splitlines()]
     [line] = [event for event in events if event.get("id") == first.headers["x-ctxfold-request-id"]]
     assert (line["session"], line["tokens_sent"]) == ("s-1", int(first.headers["x-ctxfold-tokens-sent"]))
-    assert [event["path"] for event in events if event["event"] == "not_managed"] == ["/v1/responses", "/v1/messages"]
 
 
 async def test_a_database_file_made_beforehand_is_closed_to_others(start, db):

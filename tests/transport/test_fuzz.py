@@ -9,11 +9,10 @@ import pytest
 
 from ctxfold.policies.conversation.message import Rewrite
 from ctxfold.policies.formats.chat.message import read_message
-from ctxfold.policies.formats.chat.reply import StreamAssembler, usage_at_end, usage_of
-from ctxfold.policies.formats.overflow import overflow_in
+from ctxfold.policies.formats.refusals import overflow_in
 from ctxfold.policies.formats.registry import FORMATS
 from ctxfold.policies.formats.sse import EventReader
-from ctxfold.policies.text.json import BadRequest, dump, parse
+from ctxfold.policies.text.json import BadRequest, dump
 from ctxfold.policies.text.tokens import counter
 from tests.support.talk import assistant, tool_step, user
 from tests.support.upstream import event
@@ -27,11 +26,33 @@ KEYS = [
     *("delta", "choices", "message", "finish_reason", "usage", "prompt_tokens", "error"),
     *("image_url", "detail", "reasoning_content", "reasoning_details", "thinking_blocks", "format", "cache_control"),
     *("model", "max_tokens", "tools", "stream", "metadata", "user", "n"),
+    *("call_id", "output", "tool_use_id", "tool_name", "signature", "source", "stdout", "async", "approval_request_id"),
+    *(
+        "system",
+        "instructions",
+        "thread",
+        "item",
+        "response",
+        "content_block",
+        "output_index",
+        "partial_json",
+        "citation",
+    ),
 ]
 ATOMS = [
     *(None, True, 0, 1, -1, 2**31, 10**30, 1.5, "", "user", "assistant", "tool", "system", "text", "thinking"),
     *("你好🙂", "\ud83d", "\\ud83d", "\0", "\u2028\r\n", '"],{', "<think>", "</think>", "[DONE]", "<|endoftext|>"),
 ]
+ITEM_TYPES = [
+    *("reasoning", "function_call", "function_call_output", "shell_call_output", "compaction", "mcp_list_tools"),
+    *("mcp_approval_request", "mcp_approval_response", "additional_tools", "web_search_call", "unheard_of"),
+]
+BLOCK_TYPES = ["tool_use", "tool_result", "thinking", "compaction", "server_tool_use", "tool_addition", "document"]
+EVENT_TYPES = [
+    *("response.created", "response.output_text.delta", "response.output_item.done", "response.completed", "error"),
+    *("message_start", "content_block_start", "content_block_delta", "message_delta", "message_stop"),
+]
+each_format = pytest.mark.parametrize("format", FORMATS)
 SPLICES = [
     b"",
     b"{",
@@ -74,13 +95,38 @@ def any_message(rng):
     return any_object(rng, content=content, **extra) | {"role": role}
 
 
-def any_body(rng):
+def any_entry(rng, format):
+    message = any_message(rng)
+    if format == "chat" or rng.random() < 0.3:
+        return message
+    if format == "responses":
+        return any_object(rng, call_id=rng.choice("ab"), output=message.get("content")) | {
+            "type": rng.choice(ITEM_TYPES)
+        }
+    ids = dict.fromkeys(("id", "tool_use_id"), rng.choice("ab"))
+    blocks = [
+        any_object(rng, type=rng.choice(BLOCK_TYPES), content=any_value(rng), **ids) for _ in range(rng.randrange(4))
+    ]
+    return message | {"content": [*blocks, *[{"type": "text", "text": "Go on."}] * rng.randrange(2)]}
+
+
+def any_event(rng, format):
+    entry, index = any_entry(rng, format), rng.choice([0, 1, *ATOMS[:8]])
+    if format == "chat":
+        return any_object(rng, choices=[any_object(rng, index=index, delta=entry)], usage=any_object(rng))
+    whole = any_object(rng, output=[entry], usage=any_object(rng, input_tokens=rng.choice(ATOMS)))
+    fields = dict.fromkeys(("item", "content_block"), entry) | dict.fromkeys(("response", "message"), whole)
+    delta = rng.choice([rng.choice(ATOMS), any_object(rng, text=rng.choice(ATOMS))])
+    return any_object(rng, type=rng.choice(EVENT_TYPES), index=index, output_index=index, delta=delta, **fields)
+
+
+def any_body(rng, format):
     def space():
         return rng.choice(["", "", " ", "\r\n\t"])
 
-    messages = (space() + json.dumps(any_message(rng)) + space() for _ in range(rng.randrange(1, 12)))
-    fields = [f'"messages"{space()}:[{",".join(messages)}]']
-    fields += [f'"{key}":{json.dumps(value)}' for key, value in any_object(rng, model="m").items()]
+    messages = (space() + json.dumps(any_entry(rng, format)) + space() for _ in range(rng.randrange(1, 12)))
+    fields = [f'"{FORMATS[format].messages_key}"{space()}:[{",".join(messages)}]']
+    fields += [f'"{key}":{json.dumps(value)}' for key, value in any_object(rng, model="m").items() if key != "input"]
     rng.shuffle(fields)
     return f"{space()}{{{','.join(fields)}}}{space()}".encode()
 
@@ -100,60 +146,55 @@ def events_of(chunks):
     return [data for chunk in chunks for data in reader.feed(chunk)] + reader.close()
 
 
-def assembled(chunks):
-    assembler = StreamAssembler()
+def assembled(chunks, format="chat"):
+    assembler = FORMATS[format].stream_reader()
     for chunk in chunks:
         assembler.feed(chunk)
     return assembler.close(), assembler.completion()
 
 
-def test_a_request_is_refused_or_splits_into_parts_that_rebuild_it():
-    rng, accepted = random.Random(1), 0
+@each_format
+def test_a_request_is_refused_or_splits_into_parts_that_rebuild_it(format):
+    rng, accepted, wire = random.Random(1), 0, FORMATS[format]
     for _ in range(ROUNDS):
         is_damaged = rng.random() < 0.5
-        body = damaged(rng, any_body(rng)) if is_damaged else any_body(rng)
+        body = damaged(rng, any_body(rng, format)) if is_damaged else any_body(rng, format)
         try:
-            request = FORMATS["chat"].read_request(body)
+            request = wire.read_request(body)
             request.fixed_tokens(ENCODING)
-            messages = [read_message(bytes(raw), counter(ENCODING)) for raw in request.conversation]
+            messages = [wire.read_message(bytes(raw), counter(ENCODING)) for raw in request.conversation]
         except BadRequest:
             assert is_damaged, body
             continue
         accepted += 1
         raws = [*request.system, *(message.raw for message in messages)]
-        assert request.envelope.around(raws) == body
-        assert json.loads(request.outgoing_envelope().around(raws)) == json.loads(body)
+        assert request.is_respelled or request.envelope.around(raws) == body
+        assert request.is_respelled or json.loads(request.outgoing_envelope().around(raws)) == json.loads(body)
         for message in messages:
-            assert (
-                "MEMORY"
-                in dump(
-                    parse(FORMATS["chat"].rewrite_message(message.raw, Rewrite("MEMORY", True, 5)))["content"]
-                ).decode()
+            rewritten = wire.rewrite_message(
+                message.raw, Rewrite("MEMORY", True, 5, "!", True, True, b'{"cache_control":1}')
             )
-            "".join(
-                [
-                    message.role,
-                    message.text,
-                    *(result.call_id for result in message.results),
-                    *map("".join, message.calls),
-                ]
-            ).encode()
+            assert b"MEMORY" in dump(wire.entries(rewritten)) or not (message.opens_turn or message.is_result)
+            ids = (result.call_id for result in message.results)
+            assert "".join([message.role, message.readable, *ids, *map("".join, message.calls)]).encode()
     assert ROUNDS / 2 < accepted < ROUNDS
 
 
 @pytest.mark.both_databases
 @pytest.mark.soak
-async def test_the_server_answers_odd_requests_and_logs_what_it_sent(start, upstream):
+@each_format
+async def test_the_server_answers_odd_requests_and_logs_what_it_sent(start, upstream, format):
     rng, proxy = random.Random(2), await start(budget=200)
-    upstream.handler = streaming(event({"content": "OK."}) + END)
+    last_events = b'data: {"type":"message_stop"}\n\ndata: {"type":"response.completed","response":{}}\n\n'
+    upstream.model = upstream.handler = streaming(event({"content": "OK."}) + last_events + END)
     for number in range(ROUNDS // 10):
-        body, headers = any_body(rng), {"x-ctxfold-session": f"s{number // 3}", "x-ctxfold-user": "u"}
-        response = await proxy.http.post(CHAT, data=body, headers=headers if number % 2 else {})
+        body, headers = any_body(rng, format), {"x-ctxfold-session": f"s{number // 3}", "x-ctxfold-user": "u"}
+        response = await proxy.http.post(f"/v1{FORMATS[format].path}", data=body, headers=headers if number % 2 else {})
         assert response.status == 200, (body, await response.read())
         await response.read()
         record = await proxy.record(response.headers["x-ctxfold-request-id"])
         assert (record.received, record.sent) == (body, upstream.last.body)
-        assert record.row["action"] != "failed", (body, record.manifest.reason)
+        assert record.row["action"] not in ("carried", "unplanned"), (body, record.manifest.reason)
     assert {row["status"] for row in await logged(proxy)} == {200}
 
 
@@ -169,16 +210,15 @@ def test_events_read_the_same_however_they_are_framed_and_cut():
         assert events_of(in_pieces(rng, stream.encode())) == ["\n".join(data).encode() for data in events]
 
 
-def test_any_stream_assembles_the_same_however_it_is_cut():
-    rng = random.Random(4)
-    for _ in range(ROUNDS):
-        choices = [any_object(rng, index=rng.choice([0, 1, *ATOMS[:8]]), delta=any_message(rng)) for _ in range(4)]
-        chunks = (json.dumps(any_object(rng, choices=[choice], usage=any_object(rng))) for choice in choices)
-        stream = damaged(rng, "".join(f"data: {chunk}\n\n" for chunk in chunks).encode())
-        _, completion = whole = assembled([stream])
-        assert assembled(in_pieces(rng, stream)) == whole
-        assert all(parse(raw)["role"] == "assistant" for raw in FORMATS["chat"].reply_messages(completion))
-        assert all(count is None or 0 <= count < 2**31 for count in (*usage_of(completion), *usage_at_end(stream)))
+@each_format
+def test_any_stream_assembles_the_same_however_it_is_cut(format):
+    rng, wire = random.Random(4), FORMATS[format]
+    for _ in range(ROUNDS // 2):
+        stream = damaged(rng, "".join(f"data: {json.dumps(any_event(rng, format))}\n\n" for _ in range(4)).encode())
+        _, completion = whole = assembled([stream], format)
+        assert assembled(in_pieces(rng, stream), format) == whole
+        assert all(wire.read_message(raw, len).tokens for raw in wire.reply_messages(completion))
+        assert all(count is None or 0 <= count < 2**31 for count in wire.usage(completion))
 
 
 def test_a_byte_order_mark_counts_only_at_the_start():

@@ -1,4 +1,4 @@
-"""Paths other than chat completions."""
+"""Paths that are not folded."""
 
 import gzip
 import random
@@ -56,9 +56,9 @@ async def test_no_target_reaches_any_server_but_the_upstream(start, upstream):
 
 
 async def test_a_relayed_reply_that_breaks_off_is_no_success(start, upstream):
-    upstream.routes["/v1/responses"], proxy = streaming(event({"content": "half"}), abort=True), await start()
+    upstream.routes["/v1/completions"], proxy = streaming(event({"content": "half"}), abort=True), await start()
     with pytest.raises(aiohttp.ClientPayloadError):
-        await (await proxy.http.post("/v1/responses", json={})).read()
+        await (await proxy.http.post("/v1/completions", json={})).read()
 
 
 async def test_unknown_routes_of_ctxfold_are_not_relayed(start, upstream):

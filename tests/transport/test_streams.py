@@ -164,7 +164,7 @@ async def test_an_error_inside_a_stream_is_relayed_and_logged(start, upstream):
     assert (await eventually(lambda: _ended(proxy)))[0]["error"] == "the stream held an error"
 
 
-@pytest.mark.parametrize("path", [CHAT, "/v1/responses"])
+@pytest.mark.parametrize("path", [CHAT, "/v1/completions"])
 async def test_a_slow_reader_holds_the_upstream_back(start, upstream, path):
     chunk, total, written = b": " + b"x" * (1 << 16) + b"\n\n", 2000, []
 

@@ -1,22 +1,27 @@
 """Replies: a stream assembled into one completion, and what a completion says."""
 
-import re
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from ctxfold.policies.formats.request import Usage
+from ctxfold.policies.formats.parts import objects_in
 from ctxfold.policies.formats.sse import EventReader
+from ctxfold.policies.formats.usage import Usage, usage_reader
 from ctxfold.policies.text.json import count_in, dump, printable, read_object
 
 _DONE = b"[DONE]"
-_STREAM_END = re.compile(rb"(?:^|[\r\n])data: ?\[DONE\]\s*$")
+_OPEN_CALLS = 256  # how far back a fragment's call is looked for
 
 _FRAGMENTED = frozenset({"content", "refusal", "reasoning", "reasoning_content", "arguments", "input", "transcript"})
 
 
 class _Fragments(list[str]):
     """Pieces of one string, joined once at the end."""
+
+
+class _Call(NamedTuple):
+    position: int | None
+    fields: dict[str, Any]
 
 
 class _TextDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -46,7 +51,7 @@ class StreamAssembler:
         self._reader = EventReader()
         self._top: dict[str, Any] = {}
         self._choices: dict[int, dict[str, Any]] = {}
-        self._calls: dict[int, dict[int, dict[str, Any]]] = {}
+        self._calls: dict[int, list[_Call]] = {}
         self._done = False
 
     def feed(self, chunk: bytes) -> None:
@@ -63,7 +68,9 @@ class StreamAssembler:
         for index, choice in sorted(self._choices.items()):
             message = {"role": "assistant", "content": None, **_joined(choice["message"])}
             if calls := self._calls.get(index):
-                message["tool_calls"] = [_joined(call) for _, call in sorted(calls.items())]
+                message["tool_calls"] = [
+                    _joined(call.fields) for call in sorted(calls, key=lambda call: call.position or 0)
+                ]
             choices.append({**choice, "message": message})
         return {**self._top, "object": "chat.completion", "choices": choices}
 
@@ -75,7 +82,7 @@ class StreamAssembler:
             event = read_object(data)
             choices = event.pop("choices", None)
             self._top.update({key: value for key, value in event.items() if value})
-            for choice in _objects(choices):
+            for choice in objects_in(choices):
                 self._add_choice(choice)
 
     def _took_text(self, data: bytes) -> bool:
@@ -94,41 +101,28 @@ class StreamAssembler:
         choice = self._choices.setdefault(index, {"index": index, "message": {}, "finish_reason": None})
         choice["finish_reason"] = part.get("finish_reason") or choice["finish_reason"]
         if isinstance(delta := part.get("delta"), dict):
-            for call in _objects(delta.pop("tool_calls", None)):
-                calls = self._calls.setdefault(index, {})
-                position = count_in(call.pop("index", None))
-                if position is None:  # Gemini: an id opens the next call, and anything else continues the last
-                    position = max(0, next(reversed(calls), -1) + bool(call.get("id")))
-                _merge(calls.setdefault(position, {}), call)
+            for call in objects_in(delta.pop("tool_calls", None)):
+                self._add_call(self._calls.setdefault(index, []), call)
             _merge(choice["message"], delta)
+
+    def _add_call(self, calls: list[_Call], part: dict[str, Any]) -> None:
+        """Gemini gives no index, or one for all its calls. So a new id opens a call, whatever its index."""
+        index, call_id = count_in(part.pop("index", None)), part.get("id")
+        candidates = (call for call in reversed(calls[-_OPEN_CALLS:]) if index is None or call.position == index)
+        call = next((call for call in candidates if not call_id or call.fields.get("id", call_id) == call_id), None)
+        if call is None or (index is None and call_id):
+            calls.append(call := _Call(index, {}))
+        _merge(call.fields, part)
 
 
 def usage_of(completion: dict[str, Any]) -> Usage:
-    usage = completion.get("usage")
-    if not isinstance(usage, dict):
-        return Usage()
-    details = usage.get("prompt_tokens_details")
-    flat = {**usage, **details} if isinstance(details, dict) else usage
-
-    def first(*keys: str) -> int | None:
-        return next((tokens for key in keys if (tokens := count_in(flat.get(key))) is not None), None)
-
+    first = usage_reader(completion, "prompt_tokens_details")
     return Usage(
         first("prompt_tokens"),
         first("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"),
         first("cache_write_tokens", "cache_creation_input_tokens"),
         first("completion_tokens"),
     )
-
-
-def usage_at_end(stream_tail: bytes) -> Usage:
-    """Usage comes in a stream's last events, so it can be read without assembling the rest."""
-    events = EventReader().feed(stream_tail) if b'"prompt_tokens"' in stream_tail else []
-    return next((usage for data in reversed(events) if (usage := usage_of(read_object(data))).prompt_tokens), Usage())
-
-
-def ends_stream(tail: bytes) -> bool:
-    return _DONE in tail[-16:] and _STREAM_END.search(tail[-32:]) is not None
 
 
 def reply_messages(completion: dict[str, Any]) -> list[bytes]:
@@ -144,14 +138,6 @@ def finished_text(completion: dict[str, Any]) -> tuple[str, bool]:
         case {"choices": [{"message": {"content": str(text)}} as choice, *_]}:
             return printable(text), choice.get("finish_reason") == "stop"
     return "", False
-
-
-def error_body(message: str, kind: str, code: str | None) -> bytes:
-    return dump({"error": {"message": message, "type": kind, "param": None, "code": code}})
-
-
-def _objects(value: object) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _merge(whole: dict[str, Any], delta: dict[str, Any]) -> None:
