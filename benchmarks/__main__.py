@@ -5,10 +5,16 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from benchmarks import large_log, latency, resources
+from benchmarks import large_log, latency, limits, resources
 from ctxfold.proxy.common.logs import configure_logging
 
-SUITES = {"latency": latency.measure, "resources": resources.measure, "large-log": large_log.measure}
+SUITES = {
+    "latency": latency.measure,
+    "resources": resources.measure,
+    "large-log": large_log.measure,
+    "limits": limits.measure,
+    "erasure": limits.measure_erasure,
+}
 
 
 def main() -> None:

@@ -19,7 +19,10 @@ STREAM_CHUNKS = 500
 
 async def _answer(request: web.Request) -> web.StreamResponse:
     """x-chunks and x-pause set the length of a stream and the seconds between its chunks."""
-    if b'"stream": true' not in (await request.read())[:200]:
+    opening = await request.content.readany()
+    while await request.content.readany():
+        pass
+    if b'"stream": true' not in opening[:200]:
         return web.json_response(completion("A reply of the usual length. " * int(request.headers.get("x-reply", 1))))
     response, chunk, pause = await open_stream(request), event({"content": " word"}), request.headers.get("x-pause")
     for _ in range(int(request.headers.get("x-chunks", STREAM_CHUNKS))):

@@ -18,9 +18,15 @@ T = TypeVar("T")
 Query = Callable[Concatenate[sa.Connection, P], T]
 
 LOCK_WAIT_SECONDS = 8
+# Between the transactions of a long job, so that other processes get the lock too.
+BREATH_SECONDS = 0.008
 # Rewriting a database holds its lock, so past this size an erasure only overwrites what it deletes.
-REWRITE_BYTES = 256 << 20
+REWRITE_BYTES = 16 << 20
 
+_IS_READ_FROM_BEFORE = sa.text(
+    "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'"
+    " AND pid <> pg_backend_pid() AND backend_xmin IS NOT NULL AND xact_start < now() - interval '0.2 seconds'"
+)
 _EPOCH = sa.select(meta.c.epoch)
 _EPOCH_HELD = Frequent(lambda _: _EPOCH.with_for_update(read=True))
 
@@ -41,6 +47,10 @@ class Database:
     async def read(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(False, lambda connection: query(connection, *args, **kwargs))
 
+    async def read_brief(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Like `read`, for a few rows by their keys that a request is waiting on."""
+        return await self.read(query, *args, **kwargs)
+
     async def write(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs `query` in one transaction, which is on disk when this returns."""
         return await self._run(True, lambda connection: query(connection, *args, **kwargs))
@@ -60,17 +70,25 @@ class Database:
                 )
                 yield connection
 
+    def check_in_place(self) -> None:
+        """Raises `StorageError` if what is written would no longer reach the log."""
+
     async def reserve(self) -> None:
         """Gets ready for a stream of small writes."""
 
-    async def scrub(self) -> None:
-        """Removes deleted rows from the files themselves."""
+    async def scrub(self) -> bool:
+        """Removes deleted rows from the files themselves. False where a reader still needs them: it does not wait."""
         with self._translated():
             async with self._engine.connect() as connection:
                 await connection.execution_options(isolation_level="AUTOCOMMIT")
-                size = await connection.scalar(sa.text("SELECT pg_database_size(current_database())"))
+                if await connection.scalar(_IS_READ_FROM_BEFORE):
+                    return False
                 for table in metadata.tables.keys() - {"meta"}:
+                    size = await connection.scalar(
+                        sa.select(sa.func.pg_total_relation_size(sa.literal_column(f"'{table}'")))
+                    )
                     await connection.exec_driver_sql(f"VACUUM {'FULL ' * (size <= REWRITE_BYTES)}{table}")
+        return True
 
     async def close(self) -> None:
         await self._engine.dispose()
@@ -79,6 +97,8 @@ class Database:
         with self._translated():
             try:
                 async with self._engine.begin() if commit else self._engine.connect() as connection:
+                    if commit:  # for the transaction alone, since a pooler shares its connections out
+                        await connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'")
                     return await connection.run_sync(work)
             except sa.exc.DBAPIError as error:
                 if not (error.connection_invalidated and again):
@@ -92,7 +112,7 @@ class Database:
         except (sa.exc.IntegrityError, sqlite3.IntegrityError) as error:
             raise Conflict(f"{self.name}: another writer came first") from error
         except Exception as error:
-            from_driver = type(error).__module__.startswith(("asyncpg", "sqlite3", "sqlalchemy"))
+            from_driver = type(error).__module__.startswith(("psycopg", "sqlite3", "sqlalchemy"))
             if not (from_driver or isinstance(error, OSError | migrate.UnknownSchema)):
                 raise
             cause = getattr(error, "orig", None) or error
@@ -110,8 +130,13 @@ def hold_epoch(connection: sa.Connection) -> int:
     return current
 
 
+def hold_writers(connection: sa.Connection) -> None:
+    """Waits for running writes, and holds back new ones until this transaction ends."""
+    connection.execute(meta.update().values(epoch=meta.c.epoch))
+
+
 def raise_epoch(connection: sa.Connection) -> None:
-    """Waits for running writes, holds back new ones, and makes every process drop what it has cached."""
+    """Holds writers, and makes every process drop what it has cached."""
     connection.execute(meta.update().values(epoch=meta.c.epoch + 1))
 
 

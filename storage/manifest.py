@@ -59,14 +59,18 @@ def read_manifest(reader: PieceReader, digest: bytes) -> Manifest:
     return msgpack.decode(reader.body(digest), type=Manifest)
 
 
-def add_body(bundle: Bundle, envelope: Envelope, parts: Sequence[bytes | tuple[int, int]], sha256: bytes) -> Body:
-    """`parts` are the body's messages, each given itself or as a range of the chain."""
+def add_body(
+    bundle: Bundle, envelope: Envelope, parts: Sequence[bytes | tuple[int, int]], sha256: bytes, instructions: int = 0
+) -> Body:
+    """`parts` are the body's messages, each given itself or as a range of the chain; instructions first."""
     packed: list[bytes | tuple[int, int]] = []
     for part in parts:
         if isinstance(part, bytes):
-            packed.append(bundle.add(part))
+            packed.append((bundle.add_recurring if len(packed) < instructions else bundle.add)(part))
         elif packed and isinstance(packed[-1], tuple) and packed[-1][1] == part[0]:
             packed[-1] = (packed[-1][0], part[1])
         else:
             packed.append(part)
-    return Body(bundle.add(envelope.head), envelope.gaps, bundle.add(envelope.tail), tuple(packed), sha256)
+    return Body(
+        bundle.add_recurring(envelope.head), envelope.gaps, bundle.add_recurring(envelope.tail), tuple(packed), sha256
+    )

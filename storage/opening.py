@@ -1,6 +1,7 @@
 """Opening the database that a path or a URL names."""
 
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -13,6 +14,9 @@ from ctxfold.storage import migrate
 from ctxfold.storage.database import LOCK_WAIT_SECONDS, Database, StorageError
 from ctxfold.storage.sqlite import SqliteDatabase
 from ctxfold.storage.tables import REVISION
+
+_SILENCE_MS = 120_000
+_MALFORMED = "the PostgreSQL URL is malformed, or has an unknown option; percent-encode any / ? # @ in its password"
 
 
 def is_url(location: str) -> bool:
@@ -65,18 +69,22 @@ def _postgresql(location: str) -> Database:
             f"{location.partition(':')[0]}: unknown kind of database; give a path or a postgresql:// URL"
         )
     try:
-        import asyncpg
+        import psycopg
     except ImportError:
-        raise StorageError("PostgreSQL needs asyncpg: install ctxfold with its [postgres] extra") from None
+        raise StorageError("PostgreSQL needs psycopg: install ctxfold with its [postgres] extra") from None
     dsn = "postgresql://" + location.partition("://")[2]
-
-    async def new_connection() -> Any:
-        # asyncpg reads the URL itself, so that sslmode and the other libpq options work.
-        settings = {"lock_timeout": f"{LOCK_WAIT_SECONDS}s"}
-        try:
-            return await asyncpg.connect(dsn, timeout=LOCK_WAIT_SECONDS, command_timeout=120, server_settings=settings)
-        except (ValueError, OverflowError):  # the message would quote a part of the password
-            raise StorageError("the PostgreSQL URL is malformed; percent-encode any / ? # @ in its password") from None
-
-    engine = create_async_engine("postgresql+asyncpg://", async_creator=new_connection, hide_parameters=True)
+    try:  # libpq reads the URL, so all that psql takes works
+        options: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(dsn)
+    except psycopg.Error:  # the message would quote the password
+        raise StorageError(_MALFORMED) from None
+    if "@" in f"{options.get('host')} {options.get('dbname')}" or not re.fullmatch(r"[\d,]*", options.get("port", "")):
+        raise StorageError(_MALFORMED)
+    # Prepared statements would not outlive a transaction behind PgBouncer.
+    options = {
+        "connect_timeout": LOCK_WAIT_SECONDS,
+        "tcp_user_timeout": _SILENCE_MS,
+        **options,
+        "prepare_threshold": None,
+    }
+    engine = create_async_engine("postgresql+psycopg://", connect_args=options, hide_parameters=True)
     return Database("postgresql://" + dsn.rpartition("@")[2].removeprefix("postgresql://").partition("?")[0], engine)

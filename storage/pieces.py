@@ -1,13 +1,15 @@
 """Content-addressed pieces, and chains of them that hold a list of messages."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from blake3 import blake3
 from msgspec import Struct
 
+from ctxfold.storage.chunking import chunks_by_content
 from ctxfold.storage.database import batches, insert_new
 from ctxfold.storage.frequent import Frequent
 from ctxfold.storage.tables import pieces
@@ -15,6 +17,11 @@ from ctxfold.storage.tables import pieces
 HASH_BYTES = 16
 NOTHING = bytes(HASH_BYTES)
 _RUN_LENGTH = 16
+# The body of a piece that stands for the bodies of its refs, end to end.
+_JOINED = b"\0"
+_LARGE_BYTES, _SLICE_BYTES = 1 << 20, 256 << 10
+_UNDIVIDED_BYTES = 2048
+_FANOUT = 12
 
 _INSERT = Frequent(partial(insert_new, pieces))
 _PIECES = sa.select(pieces.c.hash, pieces.c.refs, pieces.c.body)
@@ -54,8 +61,19 @@ class Bundle(dict[bytes, Piece]):
 
     def add(self, body: bytes, refs: Iterable[bytes] = ()) -> bytes:
         piece = Piece(b"".join(filter(NOTHING.__ne__, refs)), body)
+        if len(body) > _LARGE_BYTES and not piece.refs:  # so that no one statement takes long
+            slices = (self.add(body[at : at + _SLICE_BYTES]) for at in range(0, len(body), _SLICE_BYTES))
+            piece = Piece(b"".join(slices), _JOINED)
         digest = hash_of(piece)
         self[digest] = piece
+        return digest
+
+    def add_recurring(self, body: bytes) -> bytes:
+        """For what each request brings anew with small changes, such as a time in its instructions."""
+        if not _UNDIVIDED_BYTES < len(body) <= _LARGE_BYTES:
+            return self.add(body)
+        digest, tree = _tree_of(body)
+        self.update(tree)
         return digest
 
     def extend(self, chain: Chain, messages: Iterable[bytes]) -> Chain:
@@ -65,6 +83,20 @@ class Bundle(dict[bytes, Piece]):
             if len(rest) == _RUN_LENGTH:
                 run, rest = self.add(b"", [run, *rest]), []
         return Chain(run, tuple(rest))
+
+
+@lru_cache(maxsize=16)
+def _tree_of(body: bytes) -> tuple[bytes, Bundle]:
+    tree = Bundle()
+    level = list(map(tree.add, chunks_by_content(body)))
+    while len(level) > 1:
+        groups: list[list[bytes]] = [[]]
+        for digest in level:
+            if len(groups[-1]) > 1 and digest[0] % _FANOUT == 0:
+                groups.append([])
+            groups[-1].append(digest)
+        level = [tree.add(_JOINED, group) for group in groups]
+    return level[0], tree
 
 
 def insert_pieces(connection: sa.Connection, new: dict[bytes, Piece]) -> None:
@@ -94,7 +126,16 @@ class PieceReader:
             raise Damaged(f"piece {error.args[0].hex()} is missing") from None
 
     def body(self, digest: bytes) -> bytes:
-        return self.many([digest])[0].body
+        return self.bodies([digest])[0]
+
+    def bodies(self, hashes: Sequence[bytes]) -> list[bytes]:
+        found = self.many(hashes)
+        joined = [ref for piece in found if piece.body == _JOINED for ref in split_refs(piece.refs)]
+        parts = iter(self.bodies(joined) if joined else ())
+        return [
+            b"".join(islice(parts, len(refs) // HASH_BYTES)) if body == _JOINED and refs else body
+            for refs, body in found
+        ]
 
     def messages(self, chain: Chain) -> list[bytes]:
         stretches, run = [list(chain.rest)], chain.run
@@ -105,7 +146,7 @@ class PieceReader:
             refs = split_refs(self.many([run])[0].refs)
             stretches.append(refs[-_RUN_LENGTH:])
             run = refs[0] if len(refs) > _RUN_LENGTH else NOTHING
-        return [piece.body for piece in self.many([digest for stretch in reversed(stretches) for digest in stretch])]
+        return self.bodies([digest for stretch in reversed(stretches) for digest in stretch])
 
     def _hold(self, rows: Iterable[Sequence[Any]]) -> None:
         for digest, refs, body in rows:

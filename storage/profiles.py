@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from ctxfold.policies.memory.discards import repetitions, widened
 from ctxfold.policies.profile.profile import ProfileMessage, Retraction
 from ctxfold.policies.state.extras import Discard
-from ctxfold.storage.database import insert_new, storable
+from ctxfold.storage.database import batches, insert_new, storable
 from ctxfold.storage.pieces import HASH_BYTES
 from ctxfold.storage.tables import memories
 
@@ -23,7 +23,8 @@ _OWNED = memories.c.owner == sa.bindparam("owner")
 _COUNT = sa.select(sa.func.count()).where(_OWNED)
 _ROWS = sa.select(memories).where(_OWNED, memories.c.seq > sa.bindparam("after")).order_by(memories.c.seq)
 _MAKE_WAY = memories.delete().where(
-    memories.c.key == sa.bindparam("said_again"), memories.c.owner.is_(None) | sa.bindparam("renews", type_=sa.Boolean)
+    memories.c.key == sa.bindparam("said_again"),
+    memories.c.owner.is_(None) | (memories.c.text == "") | sa.bindparam("renews", type_=sa.Boolean),
 )
 
 
@@ -66,6 +67,16 @@ def remember(connection: sa.Connection, rows: Sequence[MemoryRow]) -> None:
         connection.execute(_MAKE_WAY, newest)
     if rows:
         connection.execute(insert_new(memories, connection.dialect.name), rows)
+
+
+def supersede(connection: sa.Connection, keys: Sequence[bytes]) -> None:
+    """Empties the rows of edited messages. They stay, for erasure to find what quoted them, and move, to be noticed."""
+    for batch in batches(keys):
+        owned = memories.c.key.in_(batch), memories.c.owner.is_not(None)
+        rows = connection.execute(memories.delete().where(*owned).returning(memories)).mappings().all()
+        if rows:
+            emptied = [{name: value for name, value in row.items() if name != "seq"} | {"text": ""} for row in rows]
+            connection.execute(memories.insert(), emptied)
 
 
 def events_since(

@@ -92,12 +92,12 @@ def read_session(connection: sa.Connection, tenant: str, session_id: str) -> Ses
     return Session(tenant, session_id, row.user, row.version, document, Head(*head) if head else None)
 
 
-def save_session(connection: sa.Connection, session: Session, now: float) -> Session:
-    """Raises `Conflict` unless the stored session is still the version that was read."""
+def save_session(connection: sa.Connection, session: Session, now: float | None) -> Session:
+    """Without `now` it counts as unused. Raises `Conflict` unless it is still the version that was read."""
     values = {
         "user": session.user,
         "version": session.version + 1,
-        "updated_at": now,
+        "updated_at": sessions.c.updated_at if now is None else now,
         "document": msgpack.encode(replace(session.document, engine=ENGINE_VERSION)),
     }
     if session.version == 0:

@@ -28,7 +28,7 @@ def fetch_state(reader: PieceReader, digest: bytes) -> dict[bytes, bytes]:
     if digest == NOTHING:
         return {}
     hashes = [digest, *split_refs(reader.many([digest])[0].refs)]
-    return {each: piece.body for each, piece in zip(hashes, reader.many(hashes), strict=True)}
+    return dict(zip(hashes, reader.bodies(hashes), strict=True))
 
 
 def decode_state(pieces: Mapping[bytes, bytes], digest: bytes) -> State:

@@ -113,10 +113,10 @@ def pieces_on(connection: sa.Connection, nodes: Sequence[bytes], key: Keyer) -> 
 
 def summaries_on(connection: sa.Connection, nodes: Sequence[bytes], key: Keyer) -> list[ModelSummary]:
     try:
-        pieces = PieceReader(connection).many(pieces_on(connection, nodes, key))
+        bodies = PieceReader(connection).bodies(pieces_on(connection, nodes, key))
     except Damaged:  # a fold does without them
         return []
-    stored = (msgpack.decode(piece.body, type=ModelSummary) for piece in pieces)
+    stored = (msgpack.decode(body, type=ModelSummary) for body in bodies)
     return [replace(each, facts=upgraded_lines(each.facts, each.engine), engine=ENGINE_VERSION) for each in stored]
 
 

@@ -24,6 +24,15 @@ pieces = sa.Table(
 # Pieces of erased records that have not been swept yet. A crash in between loses no erasure.
 garbage = sa.Table("garbage", metadata, sa.Column("hash", sa.LargeBinary, primary_key=True))
 
+# Erasures that are not finished. Once the rows are gone `target` is null, and only the files are left to scrub.
+erasures = sa.Table(
+    "erasures",
+    metadata,
+    sa.Column("seq", _Serial, primary_key=True),
+    sa.Column("target", sa.LargeBinary),
+    sqlite_autoincrement=True,
+)
+
 # One row for each call to a model. The columns from `status` on are filled in when it ends.
 requests = sa.Table(
     "requests",

@@ -1,7 +1,8 @@
 """Writing the log: group commits before prompts are sent, and outcomes shortly after they end."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+import secrets
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Generic, TypeVar
@@ -9,13 +10,13 @@ from typing import Generic, TypeVar
 import sqlalchemy as sa
 import structlog
 
-from ctxfold.storage.database import Conflict, Database, StorageError, hold_epoch, insert_new
+from ctxfold.storage.database import BREATH_SECONDS, Conflict, Database, StorageError, hold_epoch, insert_new
 from ctxfold.storage.frequent import Frequent
 from ctxfold.storage.pieces import Bundle, Piece, insert_pieces
-from ctxfold.storage.profiles import MemoryRow, remember
+from ctxfold.storage.profiles import MemoryRow, remember, supersede
 from ctxfold.storage.rows import NewRow, OutcomeRow
 from ctxfold.storage.states import StateRow
-from ctxfold.storage.tables import requests, states
+from ctxfold.storage.tables import garbage, pieces, requests, states
 
 R = TypeVar("R", NewRow, OutcomeRow)
 
@@ -24,6 +25,7 @@ _RETRY_SECONDS = 1
 _MOST_WAITING_OUTCOMES = 2000
 _KNOWN_PIECES = 20_000
 _BRIEF_BYTES = 256 << 10
+_BATCH_BYTES, _BATCH_PIECES = 2 << 20, 2000
 
 _INSERT_REQUEST, _INSERT_STATE = Frequent(lambda _: requests.insert()), Frequent(lambda _: states.insert())
 _FINISH = Frequent(lambda _: requests.update().where(requests.c.id == sa.bindparam("request")))
@@ -41,6 +43,8 @@ class Entry(Generic[R]):
     pieces: Bundle
     states: list[StateRow] = field(default_factory=list)
     memories: list[MemoryRow] = field(default_factory=list)
+    superseded: Sequence[bytes] = ()  # keys of memories
+    holders: list[bytes] = field(default_factory=list)  # pieces that held its own until it was committed
 
 
 Start = Entry[NewRow]
@@ -65,6 +69,8 @@ class Writer:
 
     async def commit(self, entry: Start) -> None:
         """Raises `Conflict` when the entry was planned from state that has changed since."""
+        if len(entry.pieces) > _BATCH_PIECES or _size(entry.pieces.values()) > _BATCH_BYTES:
+            await self._write_ahead(entry)
         done = asyncio.get_running_loop().create_future()
         self._entries.append((entry, done))
         if self._committing is None:
@@ -102,9 +108,20 @@ class Writer:
         if self._finishing:
             self._finishing.cancel()
 
-    def _write(self, pieces: Iterable[Piece]) -> Callable[..., Awaitable[None]]:
+    async def _write_ahead(self, entry: Start) -> None:
+        """Writes a large entry's pieces in batches, between which others commit. Until it does, they are garbage."""
+        manifest = entry.request["manifest"]
+        last = Bundle({manifest: entry.pieces.pop(manifest)})
+        known = self._known if entry.epoch == self.epoch else {}
+        for batch in _in_batches(item for item in entry.pieces.items() if item[0] not in known):
+            entry.holders.append(batch.add(secrets.token_bytes(16), list(batch)))
+            await self._database.write(_write_held, batch, entry.holders[-1])
+            await asyncio.sleep(BREATH_SECONDS)
+        entry.pieces = last
+
+    def _write(self, some: Iterable[Piece]) -> Callable[..., Awaitable[None]]:
         """Under load a write goes to the background, where waiting for the disk overlaps with other requests."""
-        is_brief = not self._is_crowded and sum(len(piece.body) + 200 for piece in pieces) < _BRIEF_BYTES
+        is_brief = not self._is_crowded and _size(some) < _BRIEF_BYTES
         return self._database.write_brief if is_brief else self._database.write
 
     async def _finish_later(self) -> None:
@@ -160,6 +177,27 @@ class _Erased(Conflict):
         self.epoch = epoch
 
 
+def _size(some: Iterable[Piece]) -> int:
+    return sum(len(piece.body) + 200 for piece in some)
+
+
+def _in_batches(some: Iterable[tuple[bytes, Piece]]) -> Iterator[Bundle]:
+    batch, size = Bundle(), 0
+    for digest, piece in some:
+        batch[digest], size = piece, size + len(piece.body)
+        if size >= _BATCH_BYTES or len(batch) >= _BATCH_PIECES:
+            yield batch
+            batch, size = Bundle(), 0
+    if batch:
+        yield batch
+
+
+def _write_held(connection: sa.Connection, batch: Bundle, holder: bytes) -> None:
+    hold_epoch(connection)
+    insert_pieces(connection, batch)
+    connection.execute(garbage.insert().values(hash=holder))
+
+
 def _built(build: Callable[[], Outcome]) -> Outcome | None:
     try:
         return build()
@@ -182,6 +220,11 @@ def _write_entries(
     _INSERT_STATE.run(connection, [row for entry in entries for row in entry.states])
     _INSERT_REQUEST.run(connection, [entry.request for entry in entries])
     remember(connection, [row for entry in entries for row in entry.memories])
+    # Second, since SQLite would give the last rows their old numbers again.
+    supersede(connection, [key for entry in entries for key in entry.superseded])
+    if holders := [holder for entry in entries for holder in entry.holders]:
+        connection.execute(garbage.delete().where(garbage.c.hash.in_(holders)))
+        connection.execute(pieces.delete().where(pieces.c.hash.in_(holders)))
 
 
 def _write_outcomes(connection: sa.Connection, outcomes: Sequence[Outcome]) -> None:

@@ -88,7 +88,7 @@ def _place(stored: Sequence[Message], incoming: Sequence[Message], sent_history:
     first = incoming[0]
     if len(incoming) == 1 and first.opens_turn:
         reopens = first.digest == stored[0].digest and len(stored) <= 2
-        edits_opening = sent_history and len(stored) > 2 and _alike(first.text, stored[0].text)
+        edits_opening = sent_history and len(stored) > 2 and are_alike(first.text, stored[0].text)
         return _Place(0 if reopens or edits_opening else answered_end(stored))
     # Ids and results can repeat from step to step, so the calls that are waiting come before any earlier match.
     if all(message.is_result for message in incoming) and any(
@@ -137,6 +137,6 @@ def _match_at(stored: Sequence[Message], incoming: Sequence[Message], offset: in
     return _Match(equal, offset + length == len(stored), offset, length)
 
 
-def _alike(one: str, other: str) -> bool:
+def are_alike(one: str, other: str) -> bool:
     ours, theirs = set(terms(query_text(one))), set(terms(query_text(other)))
     return len(ours & theirs) * 2 >= len(ours | theirs) > 0

@@ -9,6 +9,7 @@ from msgspec import Raw
 from ctxfold.policies.caching import Lru
 from ctxfold.policies.conversation.history import H, History
 
+_HINT_BYTES = 1 << 16
 # How many messages a request usually adds: a reply and the next message, then a few tool results or a missed turn.
 _LIKELY_NEW = (2, 0, 3, 4, 1, 5, 6)
 
@@ -49,9 +50,9 @@ class HistoryCache(Generic[H]):
 
 
 def _opening_key(history: History, first: bytes | Raw) -> Hashable:
-    return history.root, history.format.name, history.encoding, blake3(first).digest()
+    return history.root, history.format.name, history.encoding, blake3(memoryview(first)[:_HINT_BYTES]).digest()
 
 
 def _key(opening: Hashable, length: int, last: Sequence[bytes | Raw]) -> Hashable:
     """Only a hint: what it finds is compared byte for byte."""
-    return opening, length, blake3(b"".join(last)).digest()
+    return opening, length, *(blake3(memoryview(raw)[-_HINT_BYTES:]).digest() for raw in last)

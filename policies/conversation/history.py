@@ -12,7 +12,8 @@ from msgspec import Raw
 
 from ctxfold.policies.caching import PrefixCache
 from ctxfold.policies.conversation.commands import Wrapper, as_output, output_wrappers, wrapper_of, wrappers_after
-from ctxfold.policies.conversation.message import Message, MessageFormat, Rewrite
+from ctxfold.policies.conversation.message import Message, MessageFormat, Rewrite, read_abridged
+from ctxfold.policies.text.scanning import abridged
 from ctxfold.policies.text.tokens import counter
 
 
@@ -99,13 +100,14 @@ class History:
         return self.continued(shared, (self.read(bytes(raw)) for raw in raws))
 
     def read(self, raw: bytes) -> Message:
-        return self.format.read_message(raw, counter(self.encoding))
+        return read_abridged(self.format, raw, counter(self.encoding))
 
     def rewritten(self, at: int, rewrite: Rewrite) -> bytes:
         message = self.messages[at]
         cached: tuple[Rewrite, bytes] | None = message.memo.get(Rewrite)
         if cached is None or cached[0] != rewrite:
-            cached = message.memo[Rewrite] = rewrite, self.format.rewrite_message(message.raw, rewrite)
+            short = abridged(message.raw)
+            cached = message.memo[Rewrite] = rewrite, short.restored(self.format.rewrite_message(short.raw, rewrite))
         return cached[1]
 
     def clipped(self, at: int, chars: int) -> Message:

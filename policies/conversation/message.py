@@ -1,14 +1,16 @@
 """A message as the engine sees it, whatever format it came in."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from ctxfold.policies.text.json import unpacked
+from ctxfold.policies.text.scanning import MOST_READ_BYTES, abridged
 from ctxfold.policies.text.tokens import Counter
 
 INSTRUCTION_ROLES = ("system", "developer")
 MESSAGE_TOKENS = 4
+_BYTES_PER_TOKEN = 4
 # The pin of a summary that the upstream reads in place of all before it.
 COMPACTION = "compaction"
 
@@ -124,3 +126,14 @@ def clipped(text: str, chars: int) -> str:
         return text
     marker = f"\n[ctxfold: {len(text) - chars} characters cut here to fit the model's window]\n"
     return text[: chars // 2] + marker + text[len(text) - (chars - chars // 2) :]
+
+
+def read_abridged(format: MessageFormat, raw: bytes, count: Counter) -> Message:
+    """No model takes a text of many megabytes, and attachments are not read anyway, so most of such is skipped."""
+    if len(raw) <= MOST_READ_BYTES:
+        return format.read_message(raw, count)
+    short = abridged(raw)
+    message = format.read_message(short.raw, count)
+    text = message.readable
+    unread = sum(len(middle) for marker, middle in short.middles.items() if marker.decode() in text)
+    return replace(message, raw=raw, tokens=message.tokens + unread // _BYTES_PER_TOKEN)

@@ -11,9 +11,11 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from ctxfold.policies.text.json import BadRequest, too_deep
+from ctxfold.policies.text.json import BadRequest, TooLarge, too_deep
+from ctxfold.policies.text.scanning import has_more_values
 
 MAX_MESSAGES = 200_000
+MAX_BODY_VALUES = 2_000_000
 
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 _GAP = re.compile(rb"\s*,\s*")
@@ -35,6 +37,8 @@ class Envelope(NamedTuple):
 
 def split_body(body: bytes, key: str, least: int = 1) -> tuple[Envelope, list[Raw]]:
     """The entries of the list under `key`, unread, and the bytes around them. Raises `BadRequest`."""
+    if has_more_values(body, MAX_BODY_VALUES):
+        raise TooLarge(f"The body may hold at most {MAX_BODY_VALUES:,} JSON values.")
     raws, readable = _value_under(body, key, list[Raw])
     if not least <= len(raws) <= MAX_MESSAGES:
         raise BadRequest(f"{key!r} must hold between {least} and {MAX_MESSAGES} entries, not {len(raws)}.")

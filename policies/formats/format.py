@@ -9,11 +9,12 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import Raw
 
-from ctxfold.policies.conversation.message import INSTRUCTION_ROLES, Message, Rewrite
+from ctxfold.policies.conversation.message import INSTRUCTION_ROLES, Message, Rewrite, read_abridged
 from ctxfold.policies.formats.envelope import Envelope, split_body
 from ctxfold.policies.formats.request import Request, fields_of
 from ctxfold.policies.formats.usage import Usage
 from ctxfold.policies.text.json import BadRequest, dump, parse, read_object
+from ctxfold.policies.text.scanning import abridged
 from ctxfold.policies.text.tokens import Counter
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -38,8 +39,8 @@ class Format(ABC):
     count_path = ""
     compaction_path = ""
     messages_key = "messages"
-    instructions_key = ""  # of instructions that stand outside the messages
-    schema_keys: tuple[str, ...]  # the other fields that take up room in a prompt
+    instructions_key = ""
+    schema_keys: tuple[str, ...]
     output_limit_keys: tuple[str, ...]
     output_event: re.Pattern[bytes]  # in a stream, once the model has begun
     last_event: re.Pattern[bytes]
@@ -85,7 +86,7 @@ class Format(ABC):
 
     def readable(self, raw: bytes) -> tuple[str, str]:
         """A message's role and text, for people."""
-        message = self.read_message(raw, len)
+        message = read_abridged(self, raw, len)
         return message.role, message.readable
 
     def reply_text(self, body: bytes) -> str:
@@ -116,6 +117,6 @@ def heading_of(raw: bytes | Raw) -> Heading:
     try:
         return _read_heading(raw)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        entry = parse(bytes(raw))
+        entry = parse(abridged(bytes(raw)).raw)
         values = (entry.get(key) if isinstance(entry, dict) else None for key in Heading.__struct_fields__)
         return Heading(*(value if isinstance(value, str) else None for value in values))

@@ -13,6 +13,7 @@ overflows:
   - 'range of input length'                                       # DashScope
   - 'reduce the length of the messages'                           # Groq, Cerebras
   - 'configured context size'
+  - 'loaded with (?:a )?context length of only'                   # LM Studio
 
 # These say that the caller sent too much in a minute, and nothing about the window.
 rate_limits: ['rate[_ ]limit', 'tokens per (?:minute|day)', 'throttl']

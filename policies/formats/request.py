@@ -3,32 +3,41 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from msgspec import Raw
 
-from ctxfold.policies.conversation.message import Message
+from ctxfold.policies.conversation.message import Message, MessageFormat, read_abridged
 from ctxfold.policies.formats.envelope import Envelope
 from ctxfold.policies.formats.parts import objects_in, parts_of, text_in, type_of
 from ctxfold.policies.text.json import dump, parse, printable
+from ctxfold.policies.text.scanning import abridged
 from ctxfold.policies.text.tokens import counter
-
-if TYPE_CHECKING:
-    from ctxfold.policies.formats.format import Format
 
 OWN_FIELD = "ctxfold"
 REPLY_TOKENS = 3
 
-_CACHED_BYTES = 256 * 1024
+_CACHED_BYTES = 512 << 10
 _HOSTED_TOOLS = ("web_", "file_search", "code_", "mcp", "image_generation", "advisor")
 _MOST_OUTPUT_TOKENS = 100_000_000
+
+
+class RequestFormat(MessageFormat, Protocol):
+    """What a request needs of its format."""
+
+    messages_key: str
+    instructions_key: str  # of instructions that stand outside the messages
+    schema_keys: tuple[str, ...]  # the other fields that take up room in a prompt
+    output_limit_keys: tuple[str, ...]
+
+    def entries(self, raw: bytes) -> list[Any]: ...
 
 
 @dataclass(slots=True)
 class Request:
     """A body whose messages have been found but not yet read."""
 
-    format: "Format"
+    format: RequestFormat
     body: bytes
     envelope: Envelope
     fields: dict[str, Any]  # all but the messages; shared between requests, so never changed
@@ -98,7 +107,7 @@ class Request:
         if OWN_FIELD in self.fields:
             listed = self.format.messages_key
             others = {key: value for key, value in self.fields.items() if key not in (OWN_FIELD, listed)}
-            head, tail = dump({**others, listed: []})[:-2], b"]}"
+            head, tail = abridged(head + tail).restored(dump({**others, listed: []})[:-2]), b"]}"
         return Envelope(head, gaps[:1], tail)
 
 
@@ -108,7 +117,7 @@ def fields_of(envelope: Envelope) -> dict[str, Any]:
     return fields
 
 
-def _schemas(format: "Format", fields: dict[str, Any]) -> list[Any]:
+def _schemas(format: RequestFormat, fields: dict[str, Any]) -> list[Any]:
     return [fields[key] for key in format.schema_keys if fields.get(key)]
 
 
@@ -117,24 +126,30 @@ def _for_size(cached: Any, data: bytes) -> Any:
     return cached if len(data) <= _CACHED_BYTES else cached.__wrapped__
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=16)
 def _fields(around: bytes) -> Any:
-    return parse(around)
+    return parse(abridged(around).raw)
 
 
-@lru_cache(maxsize=32)
-def _tool_tokens(format: "Format", around: bytes, encoding: str) -> int:
+@lru_cache(maxsize=16)
+def _tool_tokens(format: RequestFormat, around: bytes, encoding: str) -> int:
     schemas = _schemas(format, _for_size(_fields, around)(around))
-    return sum(counter(encoding)(dump(schema).decode()) for schema in schemas)
+    return sum(_for_size(_schema_tokens, text)(text, encoding) for text in map(dump, schemas))
 
 
-@lru_cache(maxsize=32)
-def _instruction(format: "Format", raw: bytes, encoding: str) -> Message:
-    return format.read_message(raw, counter(encoding))
+@lru_cache(maxsize=16)
+def _schema_tokens(text: bytes, encoding: str) -> int:
+    """Tools stay the same even where another field differs in each request."""
+    return counter(encoding)(text.decode())
 
 
-@lru_cache(maxsize=32)
-def _field_instructions(format: "Format", around: bytes, encoding: str) -> tuple[Message, ...]:
+@lru_cache(maxsize=16)
+def _instruction(format: RequestFormat, raw: bytes, encoding: str) -> Message:
+    return read_abridged(format, raw, counter(encoding))
+
+
+@lru_cache(maxsize=16)
+def _field_instructions(format: RequestFormat, around: bytes, encoding: str) -> tuple[Message, ...]:
     given = _for_size(_fields, around)(around).get(format.instructions_key) if format.instructions_key else None
     if not (text := text_in(parts_of(given))):
         return ()

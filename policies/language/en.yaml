@@ -126,6 +126,12 @@ cues:
     - '\b(?:readme|document|docs?|article|e-?mail|letter|logs?|text|passage|file|page|post|transcript|excerpt|snippet|results?|output|contract|policy|guide|manual|following|pasted?|pasting|forwarded|says|reads|wrote|translate|summari[sz]e|proofread)\b[^.!?:]{0,50}:\s*$'
     - '\b(?:here(?:''s| is| are)|below is|pasting|i pasted)\b.{0,40}\b(?:readme|document|article|e-?mail|letter|logs?|text|file|transcript|excerpt)\b'
   document: ['\b(?:readme|document|article|excerpt|transcript|pasted?|pasting|says|reads|wrote|translate|proofread)\b']
+  # The message hands over a text, which may be anywhere in it.
+  about_a_text:
+    - '\b(?:summari[sz]e|tl;?dr|translate|proofread|paraphrase|rewrite|fact-?check)\W+(?:(?:this|that|these|it|please|the (?:following|above|below))\b|$)|\btl;?dr\b|\bsumm(?:ari[sz]e|ary)\W*:'
+    - '\b(?:this|these|that|following|above|below|attached|an?|the) (?:\w+ )?(?:article|web ?page|page|site|website|blog|post|document|passage|excerpt|snippet|notice|text|message|newsletter|thread)s?\b.{0,40}(?:[?:]|\b(?:says?|reads|mean|about|above|below)\b)'
+    - '\b(?:i|we) (?:just )?(?:found|read|saw|got|received|copied|pasted|came across) (?:this|the following)\b|\b(?:pasted|forwarded|copied from|search results?|the above)\b'
+    - '\bwhat (?:does|do you (?:think|make) (?:of|about)) this\b|\bis this (?:true|legit\w*|real|safe|a scam)\b'
   reported: ['\b(?:says?|said|states|reads|wrote|writes|according to|claims)\b']
   # Requests that chat front ends make about a conversation rather than in it.
   side_request:

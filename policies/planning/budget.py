@@ -41,6 +41,8 @@ def limits_for(policy: Policy, extras: Extras, fixed: int, output_tokens: int) -
         output = output_tokens / scale if output_tokens < extras.window * 0.95 else 0
         hard = int(min(window * _MOST_OF_WINDOW, window - output))
         budget = min(budget, hard, hard if settings.tokens else window * settings.window_share)
+        if extras.is_window_guessed:
+            window = hard = None
     if extras.ceiling:
         hard = min(hard or extras.ceiling, extras.ceiling)
         budget = min(budget, hard)

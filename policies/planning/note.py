@@ -105,7 +105,9 @@ class NoteBuilder:
         newest, model, trust = draft.deepest.carrier, fitted(), draft.policy.recall.trust
         visible = history.messages[max(fold.kept, newest - VISIBLE_MESSAGES) : newest]
         query = query_of(history, newest, model.refers_back)
-        return Search(index, query, visible, model, trust, draft.extras.similarities, self._usable(index))
+        return Search(
+            index, query, visible, model, trust, draft.extras.similarities, self._usable(index), draft.extras.embedder
+        )
 
     @lazy
     def _candidates(self) -> list[Candidate]:

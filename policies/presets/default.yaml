@@ -56,6 +56,7 @@ recall:
   price: 0.013                   # quote what has this chance of being needed for each 1,000 tokens; lower recalls more
   gate: true                     # false ignores the price, so that every turn fills its note
   embeddings: 0.5                # weight of meaning against words; 0 is lexical only
+  model: null                    # a static embedding model in place of the bundled one: a hub id or a folder
 
 # Names to add to the built-in ones. * matches anything.
 tools:

@@ -50,8 +50,9 @@ class ProfileSelection:
         sources = {line.source for line in quoted}
         positions = {
             source: at
-            for at in range(self._first_usable, len(self.profile.entries))
-            if (source := self.profile.source(at)) in sources
+            for source in sources
+            if (at := self.profile.positions.get(bytes.fromhex(source.removeprefix(SOURCE_PREFIX)), -1))
+            >= self._first_usable
         }
 
         def is_outdated(line: Line) -> bool:
@@ -136,7 +137,9 @@ class ProfileSelection:
         usable = (entry >= self._first_usable) & ~np.isin(entry, list(self.own))
         visible = self.history.messages[max(0, self._newest - VISIBLE_MESSAGES) : self._newest]
         query = query_of(self.history, self._newest, fitted().refers_back)
-        return Search(self._index, query, visible, fitted(), self.policy.recall.trust, usable=usable)
+        return Search(
+            self._index, query, visible, fitted(), self.policy.recall.trust, None, usable, self.extras.embedder
+        )
 
     @lazy
     def _shown(self) -> dict[str, list[Line]]:

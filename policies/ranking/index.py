@@ -16,7 +16,7 @@ from ctxfold.policies.conversation.history import History
 from ctxfold.policies.conversation.passages import passages
 from ctxfold.policies.conversation.speakers import own_span, sender_of
 from ctxfold.policies.ranking.model import Floats, words_of
-from ctxfold.policies.text.embedding import DIMENSIONS, Vectors, embed
+from ctxfold.policies.text.embedding import Embedder, Vectors
 from ctxfold.policies.text.lexicon import has_cue
 
 ROWS = 12
@@ -33,12 +33,29 @@ _TALK_TOKENS = 150
 _DIGIT = re.compile(r"\d")
 
 
+class Texts:
+    """The passages' vectors, which are made when a search first needs them: most turns, and most agents, never do."""
+
+    def __init__(self, texts: Sequence[str] = (), made: dict[Embedder, Vectors] | None = None) -> None:
+        self._texts, self._made = texts, made or {}
+
+    def followed_by(self, parts: Sequence["Index"]) -> "Texts":
+        return Texts([*self._texts, *(text for part in parts for text in part.texts._texts)], dict(self._made))
+
+    def vectors(self, embedder: Embedder) -> Vectors:
+        known = self._made.get(embedder)
+        if known is None or len(known) < len(self._texts):
+            new = embedder.embed(self._texts[0 if known is None else len(known) :])
+            known = self._made[embedder] = new if known is None else np.concatenate([known, new])
+        return known
+
+
 @dataclass(frozen=True)
 class Index:
     end: int
     table: NDArray[np.int32]  # a column per passage, with the rows named above
     postings: NDArray[np.int64]
-    vectors: Vectors
+    texts: Texts
     senders: Counter[str]  # by the messages that each wrote
 
     def __len__(self) -> int:
@@ -117,7 +134,7 @@ class Match(NamedTuple):
         return np.asarray(np.bincount(self.hit_passages, values, self.passages), np.float64)
 
 
-_EMPTY = Index(0, np.zeros((ROWS, 0), np.int32), np.zeros(0, np.int64), np.zeros((0, DIMENSIONS), np.int8), Counter())
+_EMPTY = Index(0, np.zeros((ROWS, 0), np.int32), np.zeros(0, np.int64), Texts(), Counter())
 
 
 def indexed_messages(history: History) -> int:
@@ -136,7 +153,7 @@ def index_of(history: History, end: int) -> Index:
         postings.sort(kind="stable")  # merges the sorted runs
         table = np.concatenate([part.table for part in parts], axis=1)
         senders = sum((part.senders for part in parts), Counter[str]())
-        index = Index(end, table, postings, np.concatenate([part.vectors for part in parts]), senders)
+        index = Index(end, table, postings, index.texts.followed_by(parts[1:]), senders)
         history.memo.put(Index, index)
     return index
 
@@ -181,4 +198,4 @@ def _part(history: History, start: int, end: int, first: int) -> Index:
     owners = np.repeat(np.arange(first, first + len(rows)), table[LENGTH])
     pairs = np.frombuffer(terms, np.uint32).astype(np.int64) << _TERM_SHIFT | owners << _PASSAGE_SHIFT
     distinct, counts = np.unique(pairs, return_counts=True)
-    return Index(end, table, distinct | np.minimum(counts, _COUNT_MASK), embed(texts), senders)
+    return Index(end, table, distinct | np.minimum(counts, _COUNT_MASK), Texts(texts), senders)

@@ -18,7 +18,7 @@ from ctxfold.policies.conversation.passages import shared_terms
 from ctxfold.policies.ranking.index import FIGURES, FIRST_PERSON, MESSAGE, SENDER, TOKENS, Index, Match, sender_code
 from ctxfold.policies.ranking.model import Features, Floats, Model, best_of, words_of
 from ctxfold.policies.ranking.query import Query
-from ctxfold.policies.text.embedding import cosines, embed
+from ctxfold.policies.text.embedding import LOADED, bundled, cosines
 from ctxfold.policies.text.lexicon import has_cue
 
 VISIBLE_MESSAGES = 6
@@ -27,7 +27,7 @@ _CANDIDATES = 120
 _SEEDS = 8
 _REACH_PASSAGES = 24
 _TYPICAL_BEST_COSINE = 0.55  # of the bundled embeddings, which the weights were fitted on
-_ENDPOINT_HIT_RATE = 0.5
+_CLOSEST_HIT_RATE = 0.5
 _MOST_LEADS = 2
 _LEAD_SHARE = 0.25  # of the likeliest sentence's chance
 
@@ -48,6 +48,7 @@ class Search:
     embeddings: float = 1  # how far to trust them
     similarities: Sequence[tuple[int, float]] | None = None  # from an endpoint, instead of the bundled embeddings
     usable: NDArray[np.bool_] | None = None  # which passages may match at all
+    embedder: str = ""  # a loaded model, likewise instead of the bundled one
 
     def needs(self, least: float) -> Floats:
         """For each passage. A sentence whose chance is under `least` is not searched for."""
@@ -55,9 +56,9 @@ class Search:
         for row in self.rows(least):
             chosen, features = self.passage_features(row)
             needs[chosen] = np.maximum(needs[chosen], row.chance * self.model.answers.chances(features))
-            if self.embeddings and self.similarities:
+            if self.embeddings and (self.similarities or self.embedder):
                 # The weights were fitted on weak embeddings, and would not believe a match without a shared word.
-                needs = np.maximum(needs, row.chance * _ENDPOINT_HIT_RATE * self._endpoint_closeness**4)
+                needs = np.maximum(needs, row.chance * _CLOSEST_HIT_RATE * self._closeness**4)
         return needs
 
     @lazy
@@ -176,21 +177,27 @@ class Search:
         return values if self.usable is None else values * self.usable
 
     @lazy
-    def _endpoint_closeness(self) -> Floats:
+    def _closeness(self) -> Floats:
         near = np.zeros(len(self.index))
+        if self.similarities is None:
+            embedder = LOADED[self.embedder]
+            near = cosines(self.index.texts.vectors(embedder), embedder.embed([self.query.text])[0])
+            near = (near - np.median(near)).clip(0)  # many models call everything similar
         for passage, similarity in self.similarities or ():
             near[passage : passage + 1] = similarity
         return _scaled(self._only_usable(near))
 
     def _meaning(self, row: Row) -> tuple[float, Floats]:
         """How far the embeddings apply, and each passage's cosine. The bundled ones know only Latin script."""
-        if self.embeddings and self.similarities is not None:
-            return self.embeddings, self._endpoint_closeness * _TYPICAL_BEST_COSINE
+        if self.embeddings and (self.similarities is not None or self.embedder):
+            return self.embeddings, self._closeness * _TYPICAL_BEST_COSINE
         text = " ".join(compress(self.query.topics, row.sentences > _LEAD_SHARE))
         trust = round(self.embeddings * len(text.encode("ascii", "ignore")) / max(1, len(text)), 1)
         if trust < 0.3 * self.embeddings or not trust:
             return 0, np.zeros(len(self.index))
-        return trust, self._only_usable(cosines(self.index.vectors, embed([text])[0]).clip(0))
+        return trust, self._only_usable(
+            cosines(self.index.texts.vectors(bundled()), bundled().embed([text])[0]).clip(0)
+        )
 
     def _credit(self, scores: Floats) -> tuple[Floats, Floats]:
         """An answer often lies a few short messages from the words asked about, so the best matches light up theirs."""

@@ -99,6 +99,7 @@ class Recall(Settings, frozen=True):
     max_tokens: Count
     gate: bool
     embeddings: Share
+    model: str | None
     price: Annotated[float, msgspec.Meta(gt=0, le=1)]
 
     @property

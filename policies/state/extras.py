@@ -43,4 +43,6 @@ class Extras(Struct, frozen=True, omit_defaults=True):
     lapsed: tuple[str, ...] = ()  # sources of profile lines that have expired
     summaries: tuple[ModelSummary, ...] = ()
     similarities: tuple[tuple[int, float], ...] | None = None  # by passage, from an embeddings endpoint
+    embedder: str = ""  # the policy's `recall.model`, with a hash of its files, once it is loaded
+    is_window_guessed: bool = False
     is_rebound: bool = False  # the previous request went out under another state, or none

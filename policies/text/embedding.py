@@ -1,33 +1,51 @@
-"""Static embeddings, from the files that WordLlama ships.
+"""Static embeddings: the bundled model, and any other that a policy names.
 
 Vectors are small integers, so their dot products are exact and every machine ranks passages alike.
 """
 
 from collections.abc import Sequence
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
-from tokenizers import CompiledTokenizer, Tokenizer
+from tokenizers import Tokenizer
 
-DIMENSIONS = 256
 UNIT = 360  # the length of every vector; a component rarely reaches a third of it
 
 Vectors = NDArray[np.int8]
 
+_MOST_DIMENSIONS = 256  # such models put what matters first
 
-def embed(texts: Sequence[str]) -> Vectors:
-    tokenizer, table = _model()
-    sums = np.zeros((len(texts), DIMENSIONS), np.int32)
-    for text, row in zip(texts, sums, strict=True):
-        np.add.reduce(table.take(tokenizer.encode(text, add_special_tokens=False).ids, axis=0), 0, np.int32, out=row)
-    lengths = np.sqrt(np.einsum("ij,ij->i", sums, sums, dtype=np.int64))
-    scaled = np.rint(sums * (UNIT / np.maximum(lengths, 1))[:, None])
-    vectors: Vectors = scaled.clip(-127, 127).astype(np.int8)
-    return vectors
+# By the name that the log records. Whoever loads a model puts it here.
+LOADED: dict[str, "Embedder"] = {}
+
+
+class Embedder:
+    def __init__(self, folder: Path) -> None:
+        """The folder is laid out as Model2Vec or sentence-transformers saves a static model."""
+        tokenizer = Tokenizer.from_file(folder / "tokenizer.json")
+        tokenizer.padding = tokenizer.truncation = None
+        self._tokenizer = tokenizer.compile()
+        self._table = _table_of(load_file(folder / "model.safetensors"))
+        if len(self._table) < self._tokenizer.get_vocab_size():
+            raise ValueError("it has fewer vectors than its tokenizer has tokens")
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        sums = np.zeros((len(texts), self._table.shape[1]), np.int32)
+        for text, row in zip(texts, sums, strict=True):
+            ids = self._tokenizer.encode(text, add_special_tokens=False).ids
+            np.add.reduce(self._table.take(ids, axis=0), 0, np.int32, out=row)
+        lengths = np.sqrt(np.einsum("ij,ij->i", sums, sums, dtype=np.int64))
+        scaled = np.rint(sums * (UNIT / np.maximum(lengths, 1))[:, None])
+        vectors: Vectors = scaled.clip(-127, 127).astype(np.int8)
+        return vectors
+
+
+@cache
+def bundled() -> Embedder:
+    return Embedder(Path(__file__).parents[1] / "embeddings")
 
 
 def cosines(vectors: Vectors, query: Vectors) -> NDArray[np.float64]:
@@ -35,16 +53,15 @@ def cosines(vectors: Vectors, query: Vectors) -> NDArray[np.float64]:
     return products.astype(np.float64) / UNIT**2
 
 
-@cache
-def _model() -> tuple[CompiledTokenizer, Vectors]:
-    # Importing wordllama would reconfigure logging, and its loader tries the network.
-    spec = find_spec("wordllama")
-    assert spec and spec.origin
-    folder = Path(spec.origin).parent
-    tokenizer = Tokenizer.from_file(folder / "tokenizers" / "l2_supercat_tokenizer_config.json").compile()
-    weights = load_file(folder / "weights" / "l2_supercat_256.safetensors")["embedding.weight"]
-    # Looking up all 65,536 half floats is five times faster than converting eight million of them.
-    with np.errstate(invalid="ignore"):
-        halves = np.nan_to_num(np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float64))
-    quantised = np.rint(halves.clip(-8, 8) * (127 / 8)).astype(np.int8)
-    return tokenizer, quantised[weights.view(np.uint16)]
+def _table_of(tensors: dict[str, NDArray[np.generic]]) -> Vectors:
+    table = tensors.get("embeddings", tensors.get("embedding.weight"))
+    if table is None or table.ndim != 2:
+        raise ValueError("it is no static embedding model")
+    table = table[:, :_MOST_DIMENSIONS]
+    table = table[tensors["mapping"].astype(np.intp)] if "mapping" in tensors else table
+    if table.dtype == np.int8 and "weights" not in tensors:
+        return table.astype(np.int8, copy=False)
+    scaled = table.astype(np.float32)
+    scaled *= tensors.get("weights", np.ones(1)).astype(np.float32)[:, None]
+    scaled *= 127 / max(float(np.quantile(np.abs(scaled[:: len(scaled) // 4096 + 1]), 0.9999)), 1e-9)
+    return np.rint(scaled, out=scaled).clip(-127, 127, out=scaled).astype(np.int8)

@@ -6,7 +6,11 @@ from typing import Any
 
 import msgspec
 
+from ctxfold.policies.text.scanning import has_more_values
+
 MAX_DEPTH = 128
+# Parsed, a value takes up to fifty times its bytes. This many may be in one message, or around the messages.
+MAX_VALUES = 200_000
 
 _UNPACKED_CHARS = 1 << 20
 
@@ -15,7 +19,13 @@ class BadRequest(ValueError):
     """A body that is not a chat request. The message names the cause."""
 
 
-def parse(raw: bytes) -> Any:
+class TooLarge(BadRequest):
+    pass
+
+
+def parse(raw: bytes, most_values: int = MAX_VALUES) -> Any:
+    if has_more_values(raw, most_values):
+        raise TooLarge(f"A message, or the fields besides the messages, may hold at most {most_values:,} JSON values.")
     try:
         try:
             value = msgspec.json.decode(raw)
@@ -58,7 +68,7 @@ def _check_depth(value: object) -> None:
 def read_object(data: bytes) -> dict[str, Any]:
     """The JSON object in `data`, or an empty one: the client gets the bytes whatever they are."""
     try:
-        value = parse(data)
+        value = parse(data, 10 * MAX_VALUES)  # a reply may hold each token's probabilities
     except BadRequest:
         return {}
     return value if isinstance(value, dict) else {}

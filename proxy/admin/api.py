@@ -6,7 +6,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from ctxfold.policies.text.json import dump
 from ctxfold.proxy.admin import query
 from ctxfold.proxy.audit.documents import as_document
-from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.common.offload import offload
 from ctxfold.proxy.server.services import SERVICES
 from ctxfold.storage.records import read_record
 from ctxfold.storage.search import find_requests
@@ -23,9 +23,9 @@ async def list_requests(request: web.Request) -> web.Response:
 
 async def show_request(request: web.Request) -> web.Response:
     record = await request.app[SERVICES].database.read(read_record, request.match_info["id"])
-    return web.Response(body=await compute(True, lambda: dump(as_document(record))), content_type="application/json")
+    return web.Response(body=await offload(lambda: dump(as_document(record))), content_type="application/json")
 
 
 async def metrics(request: web.Request) -> web.Response:
-    body = await compute(True, request.app[SERVICES].metrics.exposition)
+    body = await offload(request.app[SERVICES].metrics.exposition)
     return web.Response(body=body, headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from ctxfold.policies.caching import Lru
 from ctxfold.proxy.audit.logged import Reader
-from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.common.offload import offload
 from ctxfold.storage.records import Record
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Readers:
             with lock:
                 return work(record, reader)
 
-        return await compute(True, alone)
+        return await offload(alone, size=size)
 
 
 READERS = web.AppKey("readers", Readers)

@@ -12,7 +12,7 @@ from ctxfold.policies import ENGINE_VERSION
 from ctxfold.policies.upgrades import heading
 from ctxfold.proxy.admin import chart, panes
 from ctxfold.proxy.common.errors import ApiError
-from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.common.offload import offload
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -26,7 +26,7 @@ async def page(template: str, query: Mapping[str, str], **values: Any) -> web.Re
     def render() -> bytes:
         return _environment().get_template(f"{template}.html").render(values, query=dict(query)).encode()
 
-    return web.Response(body=await compute(True, render), content_type="text/html", charset="utf-8")
+    return web.Response(body=await offload(render), content_type="text/html", charset="utf-8")
 
 
 async def error_page(error: ApiError) -> web.Response:

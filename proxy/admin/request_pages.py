@@ -19,7 +19,7 @@ from ctxfold.proxy.admin.rendering import page
 from ctxfold.proxy.audit.logged import Reader, caveats, explain_record
 from ctxfold.proxy.audit.replay import at_logged_budget, what_if
 from ctxfold.proxy.common.errors import ApiError
-from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.common.offload import offload
 from ctxfold.proxy.server.services import SERVICES
 from ctxfold.storage.records import NotFound, Record, read_record
 from ctxfold.storage.search import requests_around
@@ -37,7 +37,7 @@ class Viewed:
     async def show(self, view: str, **values: Any) -> web.Response:
         record = self.record
         shared = {"row": record.row, "record": record, "explanation": self.explanation, "view": view}
-        notices = await compute(True, caveats, record)
+        notices = await offload(caveats, record)
         return await page(
             view if self.explanation else "erased", self.request.query, notices=notices, **shared, **values
         )
@@ -60,8 +60,8 @@ async def prompt(request: web.Request) -> web.Response:
         received=received,
         stretches=panes.stretches(explanation, received.items, focus),
         sent=panes.paged(explanation.parts, viewed.page_number("sent")),
-        finding=await compute(True, find, explanation, phrase) if phrase else None,
-        reply=None if record.reply is None else await compute(True, record.format.reply_text, record.reply),
+        finding=await offload(find, explanation, phrase) if phrase else None,
+        reply=None if record.reply is None else await offload(record.format.reply_text, record.reply),
     )
 
 

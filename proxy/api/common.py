@@ -12,12 +12,14 @@ from aiohttp import web
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.extraction.ledger import ledger_of
 from ctxfold.policies.extraction.lifecycle import Scorer
+from ctxfold.policies.formats.registry import CHAT
 from ctxfold.policies.settings.policy import Policy, policy_from_text
 from ctxfold.policies.settings.schema import SettingsError, convert
 from ctxfold.policies.text.json import BadRequest, dump, parse
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.common.offload import compute
 from ctxfold.proxy.network.access import Caller, checked_session
+from ctxfold.proxy.network.upstream import route_for
 from ctxfold.proxy.server.bodies import read_body
 from ctxfold.proxy.server.reading import policy_for
 from ctxfold.proxy.server.services import SERVICES
@@ -47,7 +49,7 @@ class SessionRequest:
         self.scope = Scope(self.caller.tenant, checked_session(request.match_info["session"]), user)
         self.sessions = self.services.lookup.sessions
         self._asked_policy = request.headers.get("x-ctxfold-policy")
-        self._version_read = 0
+        self._request, self._version_read = request, 0
 
     async def latest(self) -> tuple[Session, Record | None, Policy]:
         """The session, its latest request, and that request's policy unless the caller names one."""
@@ -64,7 +66,7 @@ class SessionRequest:
         session, record, policy = await self.latest()
         history, _ = await self.sessions.transcript(session, policy.budget.encoding)
         timeline = record.state.timeline if record else ()
-        ledger = await compute(len(history) > 50, ledger_of, history, len(history), policy, timeline)
+        ledger = await compute(history.size + 1000 * len(history), ledger_of, history, len(history), policy, timeline)
         return Conversation(session, history, Scorer(ledger, policy, history.turn, set(), timeline, time.time()))
 
     async def change(self, edit: Callable[[Session], Document]) -> Session:
@@ -73,11 +75,14 @@ class SessionRequest:
                 raise ApiError(409, "session_erased", "The session was erased while this request ran.")
             return edit(session)
 
+        route = route_for(self.services.config, "", self.caller, self._request.headers)
+        await self.services.newcomers.admit(self.caller, route, CHAT.path, "", self._request.content.total_bytes)
         return await self.sessions.change(self.scope, unless_erased)
 
 
 async def read_json_object(request: web.Request) -> dict[str, Any]:
-    value = parse(await read_body(request, MAX_BODY_BYTES) or b"{}" * (request.method == "POST"))
+    with request.app[SERVICES].bodies.claim() as claim:
+        value = parse(await read_body(request, MAX_BODY_BYTES, claim) or b"{}" * (request.method == "POST"))
     if not isinstance(value, dict):
         raise BadRequest("The body must be a JSON object.")
     return value

@@ -12,7 +12,7 @@ from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.extras import Extras
 from ctxfold.proxy.api.common import SESSION, SessionRequest, answer
 from ctxfold.proxy.common.errors import ApiError
-from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.common.offload import offload
 from ctxfold.proxy.context.inputs import PlanInputs
 from ctxfold.proxy.context.sessions import with_session
 from ctxfold.storage.records import Record
@@ -34,7 +34,7 @@ async def get_context(request: web.Request) -> web.Response:
     if inputs.scope.user and policy.profile.enabled:
         inputs.extras = await api.services.lookup.profiles.extras_for(inputs, chat, policy)
     try:
-        planned = await compute(True, plan, chat, inputs.history, inputs.found.state, policy, inputs.extras)
+        planned = await offload(plan, chat, inputs.history, inputs.found.state, policy, inputs.extras)
     except MessageTooLong as error:
         raise ApiError(400, "context_length_exceeded", str(error)) from None
     return answer(

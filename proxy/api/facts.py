@@ -160,7 +160,7 @@ async def _change_and_discard(
     """Applies `edit`, and takes `discard` out of the conversation and of its user's profile."""
     if discard is None:
         return await api.change(edit)
-    with_repetitions = await compute(len(history) > 50, widened_in, discard, history.messages)
+    with_repetitions = await compute(history.size + 1000 * len(history), widened_in, discard, history.messages)
 
     def both(session: Session) -> Document:
         others = [other for other in session.document.discards if other.id != discard.id]

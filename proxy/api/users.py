@@ -11,12 +11,13 @@ from ctxfold.policies.memory.discards import discard_of
 from ctxfold.policies.profile.profile import Profile, ProfileMessage
 from ctxfold.proxy.api.common import answer, iso
 from ctxfold.proxy.common.errors import ApiError
-from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.common.offload import offload
 from ctxfold.proxy.network.access import checked_id
 from ctxfold.proxy.server.reading import policy_for
 from ctxfold.proxy.server.services import SERVICES
 from ctxfold.storage import erasure
 from ctxfold.storage.states import Scope
+from ctxfold.storage.targets import Target, measure
 
 _USER = "/ctxfold/v1/users/{user}"
 
@@ -41,8 +42,9 @@ async def erase_user(request: web.Request) -> web.Response:
     """The profile, the user's sessions, and the log of their requests."""
     services = request.app[SERVICES]
     caller, user = services.access.caller(request, reads_state=True), checked_id(request.match_info["user"], "user")
-    target, extent = await services.database.read(erasure.measure, erasure.Target("user", user, caller.tenant))
-    await asyncio.shield(erasure.erase(services.database, target))  # a caller that leaves does not stop it halfway
+    target, extent = await services.database.read(measure, Target("user", user, caller.tenant))
+    if any(extent):
+        await asyncio.shield(erasure.erase(services.database, target))  # a caller that leaves does not stop it
     return answer({"id": user, "deleted": True, **extent._asdict()})
 
 
@@ -63,7 +65,7 @@ async def _profile(request: web.Request) -> tuple[Scope, Profile, list[Item]]:
     scope = Scope(caller.tenant, None, checked_id(request.match_info["user"], "user"))
     policy = policy_for(services, caller, "", request.headers.get("x-ctxfold-policy"))
     profile = await services.lookup.profiles.load(scope, policy.budget.encoding, await services.settled_epoch())
-    return scope, profile, await compute(True, profile.facts, policy, time.time())
+    return scope, profile, await offload(profile.facts, policy, time.time())
 
 
 def _shown(item: Item, entry: ProfileMessage) -> dict[str, Any]:

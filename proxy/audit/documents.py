@@ -21,6 +21,7 @@ def as_document(record: Record) -> dict[str, Any]:
         "sent": record.sent and record.sent.decode(),
         "sent_sha256": record.sent and hashlib.sha256(record.sent).hexdigest(),
         "reply": reply and (read_object(reply) or reply.decode(errors="replace")),
+        "embedding_model": record.extras.embedder or "bundled",
         "policy_text": msgspec.json.decode(record.policy_text),
         "lines": [line.as_document() for block in record.state.blocks for line in block.lines],
     }

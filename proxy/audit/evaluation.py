@@ -16,6 +16,7 @@ from ctxfold.policies.state.extras import Business, Extras
 from ctxfold.policies.text.json import dump
 from ctxfold.proxy.audit.cases import Case
 from ctxfold.proxy.audit.cost import Bill, Rates, cache_pieces
+from ctxfold.proxy.audit.replay import embedder_for
 
 MEASURES = ("recall", "kept_out", "answers")
 
@@ -41,7 +42,9 @@ class Contender:
     def run(self, case: Case, budget: int | None) -> Planned:
         """Plays every request of the case, and checks the last prompt, which it gives."""
         policy, state = self.policy.with_budget(budget), case.spec.state
-        extras = Extras(business=None if state is None else Business(dump(state).decode()))
+        extras = Extras(
+            business=None if state is None else Business(dump(state).decode()), embedder=embedder_for(policy)
+        )
         whole = History.empty(case.id, case.request.format, policy.budget.encoding).reading(
             0, case.request.conversation
         )

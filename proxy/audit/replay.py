@@ -1,14 +1,17 @@
 """Planning one logged request again: under its own policy, or under another."""
 
 import hashlib
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from ctxfold.models import load_model
 from ctxfold.policies import ENGINE_VERSION
 from ctxfold.policies.planning.fold import MessageTooLong
 from ctxfold.policies.planning.offline import Planned
 from ctxfold.policies.settings.policy import Policy
+from ctxfold.policies.settings.schema import SettingsError
 from ctxfold.policies.state.extras import Extras
 from ctxfold.policies.state.state import State
 from ctxfold.policies.upgrades import upgraded_lines
@@ -33,6 +36,8 @@ def check(record: Record, reader: Reader) -> Verdict:
     if (engine := record.manifest.engine) != ENGINE_VERSION:
         versions = f"engine version {engine} made it, and this is {ENGINE_VERSION}"
         return Verdict("older" if record.is_from_older_engine else "different", versions)
+    if (embedder := record.extras.embedder) and embedder != embedder_for(reader.policy(record)):
+        return Verdict("different", f"its embedding model, {embedder}, is not on this machine")
     try:
         again = Planned.of(reader.arguments(record), record.previous, record.extras)
     except MessageTooLong as error:
@@ -46,7 +51,11 @@ def what_if(record: Record, policy: Policy, reader: Reader | None = None) -> Pla
     """What the proxy would have sent, had it switched to `policy` at this request. Raises `MessageTooLong`."""
     reader = reader or Reader()
     arguments, extras = reader.arguments(record, policy), extras_under(record, policy)
-    if policy == reader.policy(record) and not record.is_from_older_engine:
+    if (
+        policy == reader.policy(record)
+        and extras.embedder == record.extras.embedder
+        and not record.is_from_older_engine
+    ):
         return Planned.of(arguments, record.previous, extras)
     # Folds and notes belong to the logged policy, but the profile lines in them were given from outside.
     lines = [line for block in record.previous.blocks for line in block.lines if line.layer == "profile"]
@@ -60,11 +69,18 @@ def extras_under(record: Record, policy: Policy) -> Extras:
     extras, engine = record.extras, record.manifest.engine
     extras = replace(
         extras,
+        embedder=embedder_for(policy),
         restored=upgraded_lines(extras.restored, engine),
         profile=upgraded_lines(extras.profile, engine),
         summaries=tuple(replace(each, facts=upgraded_lines(each.facts, engine)) for each in extras.summaries),
     )
     return extras if policy.profile.enabled else replace(extras, profile=(), lapsed=())
+
+
+def embedder_for(policy: Policy) -> str:
+    with suppress(SettingsError):
+        return load_model(policy.recall.model) if policy.recall.model else ""
+    return ""
 
 
 def at_logged_budget(policy: Policy, logged: Policy) -> Policy:

@@ -3,11 +3,12 @@
 import os
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ctxfold.policies.formats.format import Format
 from ctxfold.policies.formats.refusals import overflow_in
 from ctxfold.policies.text.json import dump, parse, read_object
 from ctxfold.proxy.config.settings import Config, Upstream
-from ctxfold.proxy.network.endpoints import ANTHROPIC_VERSION, sdk_client
 
 
 class Sending(NamedTuple):
@@ -25,7 +26,9 @@ class SendFailed(OSError):
 
 async def ask(format: Format, body: bytes, model: str, config: Config, url: str | None) -> str:
     """The answer of `model` to `body`, from `url` or else from the model's configured upstream."""
-    from openai import APIError, RequestOptions  # half a second, which a replay that sends nothing should not wait for
+    # aiohttp is slow to import, which a replay that sends nothing should not wait for.
+    from ctxfold.proxy.network.endpoints import ANTHROPIC_VERSION, CallFailed, post_json
+    from ctxfold.proxy.network.upstream import client_session
 
     upstream = config.model(model).upstream or config.upstream
     if url and url.rstrip("/") != upstream.url.rstrip("/"):
@@ -33,14 +36,14 @@ async def ask(format: Format, body: bytes, model: str, config: Config, url: str 
     is_anthropic = format.name == "messages"
     key = upstream.api_key or os.environ.get("ANTHROPIC_API_KEY" if is_anthropic else "OPENAI_API_KEY")
     headers = {"anthropic-version": ANTHROPIC_VERSION, "x-api-key": key or "none"} if is_anthropic else {}
-    async with sdk_client(upstream.url, key, upstream.timeout_seconds) as client:
+    async with client_session() as http:
         try:
-            content, options = _for_model(body, model), RequestOptions(headers=headers)
-            reply: bytes = await client.post(format.path, content=content, cast_to=bytes, options=options)
-        except APIError as error:
-            cause = str(error).replace(key, "[key]") if key else str(error)
-            overflow = overflow_in(getattr(error, "status_code", 0), cause.encode(errors="replace"), body)
-            raise SendFailed(f"{upstream.url}: {cause[:500]}", is_overflow=overflow is not None) from None
+            reply = await post_json(http, replace(upstream, api_key=key), format.path, _for_model(body, model), headers)
+        except CallFailed as error:
+            said = error.body.decode(errors="replace")
+            cause = f"{error} {said.replace(key, '[key]') if key else said}".strip()
+            is_overflow = overflow_in(error.status, error.body, body) is not None
+            raise SendFailed(f"{upstream.url}: {cause[:500]}", is_overflow=is_overflow) from None
     if not format.reply_messages(read_object(reply)):
         raise SendFailed(f"{upstream.url}: the reply holds no message")
     return format.reply_text(reply)

@@ -11,7 +11,9 @@ from ctxfold.proxy.cli.options import AsJson, ConfigFile, Db, Tenant, with_log
 if TYPE_CHECKING:
     from ctxfold.proxy.config.settings import Config
     from ctxfold.storage.database import Database
-    from ctxfold.storage.erasure import Target
+    from ctxfold.storage.targets import Target
+
+_SCRUB_SECONDS = 8
 
 app = typer.Typer()
 
@@ -69,6 +71,7 @@ def forget(
     from ctxfold.proxy.common.terminal import print_json, say
     from ctxfold.storage import erasure
     from ctxfold.storage.records import NotFound
+    from ctxfold.storage.targets import measure
 
     if tenant == "":
         raise typer.BadParameter("--tenant needs a name")
@@ -76,7 +79,11 @@ def forget(
     chosen = _target({"request": request, "session": session, "user": user, "before": cutoff}, tenant, derived)
 
     async def run(database: "Database", _: "Config") -> dict[str, int]:
-        target, extent = await database.read(erasure.measure, chosen)
+        was_unfinished = not derived and await erasure.resume(database)
+        target, extent = await database.read(measure, chosen)
+        if not any(extent) and was_unfinished:
+            _check_scrubbed(await erasure.scrub_if_owed(database, _SCRUB_SECONDS))
+            return extent._asdict()
         if not any(extent) and target.kind in ("request", "session", "user"):
             raise NotFound(f"no {target.kind} has the id {target.value!r}")
         if derived:
@@ -85,7 +92,7 @@ def forget(
             if not sys.stdin.isatty():
                 raise typer.BadParameter(f"this would erase {extent.requests:,} requests for good; add --yes")
             typer.confirm(f"Erase {extent.requests:,} requests and {extent.sessions:,} sessions for good?", abort=True)
-        await erasure.erase(database, target)
+        _check_scrubbed(await erasure.erase(database, target, _SCRUB_SECONDS))
         return extent._asdict()
 
     counts = with_log(config, db, run)
@@ -95,9 +102,19 @@ def forget(
         say(f"{'Dropped' if derived else 'Erased'} {' and '.join(f'{n:,} {name}' for name, n in counts.items())}.")
 
 
+def _check_scrubbed(is_scrubbed: bool) -> None:
+    from ctxfold.storage.database import StorageError
+
+    if not is_scrubbed:
+        raise StorageError(
+            "the records are erased, but the files hold their text while another process is reading the database. "
+            "A running server removes it as soon as it can; so does this command, run again"
+        )
+
+
 def _target(given: dict[Any, str | float | None], tenant: str | None, derived: bool) -> "Target":
-    from ctxfold.storage.erasure import Target
     from ctxfold.storage.states import LABEL_PREFIX
+    from ctxfold.storage.targets import Target
 
     targets = [Target(kind, value, tenant) for kind, value in given.items() if value is not None]
     if len(targets) > 1 or not (targets or derived):

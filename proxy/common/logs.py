@@ -48,3 +48,8 @@ def where(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     places = " < ".join(f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in reversed(frames))
     return f"{type(error).__name__} at {places}"
+
+
+def log_embedding_model(model: str, cause: str = "") -> None:
+    log = structlog.get_logger()
+    (log.warning if cause else log.info)("embedding_model", model=model, cause=cause or None)

@@ -10,8 +10,8 @@ from datetime import datetime
 
 from rich.cells import cell_len, set_cell_size
 
-# Control characters, and those that reorder or hide text.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters, and those that break lines, or reorder or hide text.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _FIGURE = re.compile(r"[-+]?[\d,.]+[%x]?")
 _GAP = "  "
 _NARROWEST_TEXT = 30

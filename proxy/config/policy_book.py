@@ -1,11 +1,13 @@
 """The policies that a deployment can use, kept up to date with their files."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import structlog
 
 from ctxfold.files import read_policy
-from ctxfold.policies.settings.policy import PRESETS, Policy, preset
+from ctxfold.policies import ENGINE_VERSION
+from ctxfold.policies.settings.policy import PRESETS, Policy, policy_from_text, preset
 from ctxfold.policies.settings.schema import SettingsError
 from ctxfold.proxy.config.settings import Config, unknown_policy
 
@@ -24,17 +26,26 @@ def load_policy(reference: str, config: Config) -> Policy:
 
 
 class PolicyBook:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, last_good: Mapping[str, bytes] | None = None) -> None:
+        """`last_good` is another book's `texts`. With it, a file that is broken now does not stop the start."""
         self._config = config
         self.names = config.policy_names
         references = [*self.names, *config.policy_references.values()]
-        self._versions = {reference: self._version(reference) for reference in references}
-        self._policies = {reference: load_policy(reference, config) for reference in self._versions}
         self.problems: dict[str, str] = {}
+        if last_good:
+            self._versions: dict[str, tuple[int, ...] | None] = dict.fromkeys(references)
+            self._policies = {name: policy_from_text(text, ENGINE_VERSION) for name, text in last_good.items()}
+        else:
+            self._versions = {reference: self._version(reference) for reference in references}
+            self._policies = {reference: load_policy(reference, config) for reference in self._versions}
+
+    @property
+    def texts(self) -> dict[str, bytes]:
+        return {reference: policy.text for reference, policy in self._policies.items()}
 
     def get(self, reference: str) -> Policy:
         version = self._version(reference)
-        if version != self._versions[reference]:
+        if version != (before := self._versions[reference]):
             self._versions[reference] = version
             try:
                 self._policies[reference] = load_policy(reference, self._config)
@@ -43,7 +54,8 @@ class PolicyBook:
                 log.error("policy_edit_ignored", cause=str(error), effect="the previous policy keeps running")
             else:
                 self.problems.pop(reference, None)
-                log.info("policy_reloaded", policy=self._policies[reference].name)
+                if before is not None:
+                    log.info("policy_reloaded", policy=self._policies[reference].name)
         return self._policies[reference]
 
     def refresh(self) -> None:

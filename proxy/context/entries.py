@@ -157,7 +157,7 @@ def _received(bundle: Bundle, request: Request, received: ServedHistory) -> Body
     if request.is_respelled:
         return add_body(bundle, Envelope(request.body, (b",",), b""), [], hashlib.sha256(request.body).digest())
     whole: list[bytes | tuple[int, int]] = [*request.system, (0, len(request.conversation))]
-    return add_body(bundle, request.envelope, whole, _received_sha256(request, received))
+    return add_body(bundle, request.envelope, whole, _received_sha256(request, received), len(request.system))
 
 
 def _received_sha256(request: Request, received: ServedHistory) -> bytes:
@@ -181,12 +181,14 @@ def _outgoing(bundle: Bundle, request: Request, history: History, planned: Plan 
         if body is request.body:
             return body, None
         parts = [*request.system, *(rewritten or (at, at + 1) for at, rewritten in planned.parts)]
-        return body, add_body(bundle, request.outgoing_envelope(), parts, hashlib.sha256(body).digest())
+        return body, add_body(
+            bundle, request.outgoing_envelope(), parts, hashlib.sha256(body).digest(), len(request.system)
+        )
     if OWN_FIELD not in request.fields:
         return request.body, None
     envelope, messages = request.outgoing_envelope(), [*request.system, *map(bytes, request.conversation)]
     body = envelope.around(messages)
-    return body, add_body(bundle, envelope, messages, hashlib.sha256(body).digest())
+    return body, add_body(bundle, envelope, messages, hashlib.sha256(body).digest(), len(request.system))
 
 
 def _new_states(bundle: Bundle, inputs: PlanInputs, planned: Plan | None, request_id: str) -> list[StateRow]:

@@ -1,5 +1,6 @@
 """Everything that was looked up for one request before it is planned."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,6 +36,8 @@ class PlanInputs:
     leaf_key: Keyer
     session: Session | None = None
     summarised: bool = False
+    may_edit: bool = True  # a history that branches off from an earlier one takes its place
+    superseded: Sequence[bytes] = ()  # keys of the profile's entries that it does so for
 
     @classmethod
     def of(cls, scope: Scope, policy: Policy, history: ServedHistory, extras: Extras, epoch: int) -> "PlanInputs":

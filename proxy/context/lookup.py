@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from ctxfold.models import model_in_use
 from ctxfold.policies.caching import Lru
 from ctxfold.policies.conversation.align import aligned, is_side_request, repeats
 from ctxfold.policies.conversation.cache import HistoryCache
@@ -12,20 +13,20 @@ from ctxfold.policies.conversation.history import History
 from ctxfold.policies.formats.request import Request
 from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.extras import Extras
+from ctxfold.proxy.common.logs import log_embedding_model
 from ctxfold.proxy.common.offload import compute
 from ctxfold.proxy.context.incoming import Incoming
 from ctxfold.proxy.context.inputs import PlanInputs, Position
 from ctxfold.proxy.context.profiles import Profiles
-from ctxfold.proxy.context.served import ServedHistory
+from ctxfold.proxy.context.served import ServedHistory, reading_size
 from ctxfold.proxy.context.sessions import Sessions, business_of, with_session, with_state
-from ctxfold.proxy.context.windows import Windows
+from ctxfold.proxy.context.windows import Window, Windows
 from ctxfold.storage.database import Database
 from ctxfold.storage.sessions import Document, Session
 from ctxfold.storage.states import Found, find
 
 # A prompt this small fits any window worth asking the upstream about.
 _ALWAYS_FITS = 300
-_LONG_BYTES = 100_000
 
 
 class Lookup:
@@ -41,11 +42,13 @@ class Lookup:
         history = await self._history(incoming.request, tenant, policy.budget.encoding)
         size = incoming.request.fixed_tokens(history.encoding) + history.tokens()
         matters = size > _ALWAYS_FITS or incoming.scope.session or incoming.scope.user
+        now, is_asked = time.time(), matters and incoming.is_managed
+        window = await self._windows.window(incoming.route, incoming.model) if is_asked else Window()
         extras = Extras(
-            now=time.time(),
-            window=await self._windows.window(incoming.route, incoming.model)
-            if matters and incoming.is_managed
-            else None,
+            now=now,
+            window=window.tokens,
+            is_window_guessed=window.is_guess,
+            embedder=model_in_use(policy.recall.model, log_embedding_model),
             calibration=self._windows.calibration(tenant, incoming.route, incoming.model),
             scene=incoming.scene,
             business=None if incoming.inline_state is None else business_of(incoming.inline_state, None),
@@ -62,6 +65,7 @@ class Lookup:
             is_rebound = await self._join_session(incoming, inputs)
         if incoming.request.is_increment:
             inputs.keep_apart(b"increment")
+            inputs.may_edit = False
         await self._find_state(inputs, incoming, fresh)
         is_rebound |= inputs.found.is_rebound or (inputs.kind == "side" and inputs.found.state.changes_prompt)
         if is_rebound and _is_signed(inputs.history):
@@ -79,7 +83,7 @@ class Lookup:
         if shared == len(base) == len(raws):
             return base
         new = raws[shared:]
-        history = await compute(sum(map(len, new)) + 100 * len(new) > _LONG_BYTES, base.reading, shared, new)
+        history = await compute(reading_size(new), base.reading, shared, new)
         return self._histories.keep(history, base, shared)
 
     async def _join_session(self, incoming: Incoming, inputs: PlanInputs) -> bool:
@@ -100,6 +104,7 @@ class Lookup:
             inputs.history = aligned(stored, received, sent_history=sent_history, is_agent=document.is_agent)
             if not document.is_agent and request.fields.get("tools") and repeats(stored, received):
                 document = (await self._change(incoming, lambda now: replace(now.document, is_agent=True))).document
+            inputs.may_edit = len(received) > 1 or not document.is_agent
             document = await self._with_inline_state(incoming, inputs, document)
             inputs.extras = with_session(inputs.extras, document, inputs.history.turn)
         return False

@@ -25,9 +25,6 @@ from ctxfold.storage.states import Found
 from ctxfold.storage.writer import Writer
 
 _TRIES = 12
-_LONG_TOKENS = 30_000
-_LONG_MESSAGES = 3000
-_LONG_BYTES = 4 << 20
 
 log = structlog.get_logger()
 
@@ -89,15 +86,15 @@ class Planner:
     async def _planned(
         self, incoming: Incoming, inputs: PlanInputs, refused: Refused | None, *, alone: bool = False
     ) -> Prepared:
-        is_long, attempt = _is_long(incoming, inputs.history), 2 if refused else 1
+        size, attempt = _size_of_work(incoming, inputs.history), 2 if refused else 1
         if refused and refused.cause == "overflow":
             inputs.extras = replace(inputs.extras, ceiling=refused.prepared.row["tokens_sent"] * 4 // 5)
         elif refused:
             inputs.extras = replace(inputs.extras, is_rebound=True)
-        planned, reason = await compute(is_long, _try_plan, incoming, inputs, attempt)
+        planned, reason = await compute(size, _try_plan, incoming, inputs, attempt)
         if planned and not alone and await self._add_model_results(incoming, inputs, planned):
-            planned, reason = await compute(is_long, _try_plan, incoming, inputs, attempt)
-        prepared = await compute(is_long, prepare, incoming, inputs, planned, reason, attempt)
+            planned, reason = await compute(size, _try_plan, incoming, inputs, attempt)
+        prepared = await compute(size, prepare, incoming, inputs, planned, reason, attempt)
         return refused.prepared if refused and not _is_remedy(prepared, refused) else prepared
 
     async def _add_model_results(self, incoming: Incoming, inputs: PlanInputs, planned: Plan) -> bool:
@@ -113,6 +110,7 @@ class Planner:
         policy, inputs, row = prepared.incoming.policy, prepared.inputs, prepared.row
         if inputs.scope.user and policy.profile.enabled and inputs.history.messages:
             prepared.entry.memories = new_memories(inputs, policy, row["session"], row["id"])
+            prepared.entry.superseded = inputs.superseded
         await self._writer.commit(prepared.entry)
         self._keep_place(prepared)
 
@@ -141,9 +139,8 @@ def _is_remedy(prepared: Prepared, refused: Refused) -> bool:
     return refused.cause != "overflow" or prepared.row["tokens_sent"] < refused.prepared.row["tokens_sent"]
 
 
-def _is_long(incoming: Incoming, history: History) -> bool:
-    unread = history.tokens(indexed_messages(history))
-    return unread > _LONG_TOKENS or len(history) > _LONG_MESSAGES or len(incoming.request.body) > _LONG_BYTES
+def _size_of_work(incoming: Incoming, history: History) -> int:
+    return max(4 * history.tokens(indexed_messages(history)), 40 * len(history), len(incoming.request.body) // 32)
 
 
 def _try_plan(incoming: Incoming, inputs: PlanInputs, attempt: int) -> tuple[Plan | None, str]:

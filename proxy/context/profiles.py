@@ -26,14 +26,18 @@ from ctxfold.storage.states import Keyer, Scope
 
 # The rest of a longer message is a pasted document or a long answer, which a profile has no use for.
 _REMEMBERED_CHARS = 8000
-_LONG_TOKENS = 20_000
-_LONG_MESSAGES = 2000
+_MOST_NEW_MESSAGES = 20_000
 
 
 class _Loaded(NamedTuple):
     epoch: int
     cursor: Cursor
     profile: Profile
+
+
+class _Path(NamedTuple):
+    end: int
+    keys: list[bytes]
 
 
 class Profiles:
@@ -47,7 +51,7 @@ class Profiles:
             loaded = _Loaded(epoch, Cursor(), empty)
         events, cursor = await self._database.read(events_since, scope.owner, loaded.cursor)
         base = empty if len(events) == cursor.rows else loaded.profile
-        profile = await compute(len(events) > 50, base.extended, events)
+        profile = await compute(2000 * len(events), base.extended, events)
         self._cache.put(key, _Loaded(epoch, cursor, profile), profile.history.weight + profile.history.size)
         return profile
 
@@ -57,15 +61,15 @@ class Profiles:
         profile = await self.load(inputs.scope, history.encoding, inputs.epoch)
         limits = limits_for(policy, inputs.extras, request.fixed_tokens(history.encoding), request.output_tokens)
         unread = profile.history.tokens(indexed_messages(profile.history))
-        is_long = unread > _LONG_TOKENS or len(profile.entries) + len(history) > _LONG_MESSAGES
-        return await compute(is_long, _with_profile, inputs, profile, policy, recall_room(policy, limits))
+        size = max(6 * unread, 60 * (len(profile.entries) + len(history)))
+        return await compute(size, _with_profile, inputs, profile, policy, recall_room(policy, limits))
 
 
 def new_memories(inputs: PlanInputs, policy: Policy, session: str, request_id: str) -> list[MemoryRow]:
     """Rows for what a request brings. A lasting fact that is said again counts from now on as the newest."""
     history = inputs.history
     renews = any(lasts(said, history.messages[-1]) for said in statements(history, len(history) - 1, policy))
-    start = min(inputs.found.logged, len(history) - 1)
+    start = max(min(inputs.found.logged, len(history) - 1), len(history) - _MOST_NEW_MESSAGES)
     return memory_rows(inputs.scope, history, start, session, request_id, renews=renews)
 
 
@@ -84,14 +88,28 @@ def memory_rows(
 
 
 def _with_profile(inputs: PlanInputs, profile: Profile, policy: Policy, room: int) -> Extras:
-    scope, history, extras = inputs.scope, inputs.history, inputs.extras
-    path = list(map(_keyer(scope), history.nodes))
-    extras = discarding(extras, (discard for key in path[:-1] for discard in profile.retracted.get(key, ())))
-    on_path = set(path)
-    own = (at for at, entry in enumerate(profile.entries) if entry.key in on_path or entry.session == scope.session)
+    scope, history, extras, path = inputs.scope, inputs.history, inputs.extras, _path(inputs)[:-1]
+    if profile.retracted:
+        extras = discarding(extras, (discard for key in path for discard in profile.retracted.get(key, ())))
+    on_path = set(map(profile.positions.__getitem__, profile.positions.keys() & path))
+    own = on_path.union(profile.sessions.get(scope.session or "", ()))
+    if (newest := profile.positions.get(_path(inputs)[-1])) is not None:
+        own.add(newest)
+    elif history.messages[-1].opens_turn and history is inputs.received and inputs.may_edit:
+        edited = profile.edited(on_path, history.messages[-1], scope.session)
+        inputs.superseded = [profile.entries[at].key for at in edited]
+        own.update(edited)
     selection = ProfileSelection(profile, frozenset(own), history, inputs.found.state, policy, extras)
     takes_note = history.turn and not history.messages[-1].is_result
     return replace(extras, profile=selection.lines(room) if takes_note else (), lapsed=selection.lapsed)
+
+
+def _path(inputs: PlanInputs) -> list[bytes]:
+    """The key that each message of the history has, or would have, in the profile."""
+    history, key = inputs.history, _keyer(inputs.scope)
+    known = history.progress.furthest(key, len(history), _Path(0, []))
+    history.progress.put(key, known := _Path(len(history), [*known.keys, *map(key, history.nodes[known.end :])]))
+    return known.keys
 
 
 def _keyer(scope: Scope) -> Keyer:

@@ -1,8 +1,10 @@
 """A history, with how far this process has got in serving and logging it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
+
+from msgspec import Raw
 
 from ctxfold.policies.caching import PrefixCache
 from ctxfold.policies.conversation.history import History
@@ -19,3 +21,7 @@ class ServedHistory(History):
         history = super().continued(shared, messages)
         history.progress = self.progress.up_to(shared)
         return history
+
+
+def reading_size(raws: Sequence[bytes | Raw]) -> int:
+    return sum(map(len, raws)) + 100 * len(raws)

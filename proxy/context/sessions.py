@@ -17,7 +17,7 @@ from ctxfold.policies.state.lines import Line
 from ctxfold.policies.text.json import BadRequest, dump, read_object
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.common.offload import compute
-from ctxfold.proxy.context.served import ServedHistory
+from ctxfold.proxy.context.served import ServedHistory, reading_size
 from ctxfold.storage.database import Conflict, Database
 from ctxfold.storage.manifest import read_manifest
 from ctxfold.storage.pieces import PieceReader
@@ -35,7 +35,7 @@ class Sessions:
 
     async def read(self, scope: Scope) -> Session:
         assert scope.session
-        session = await self._database.read(read_session, scope.tenant, scope.session)
+        session = await self._database.read_brief(read_session, scope.tenant, scope.session)
         if scope.user and session.user and scope.user != session.user:
             message = f"Session {scope.session!r} belongs to another user. Give each user's conversation its own id."
             raise ApiError(409, "session_user_mismatch", message)
@@ -63,7 +63,7 @@ class Sessions:
         cached: tuple[ServedHistory, bool] | None = self._cache.get(("transcript", head.id, encoding))
         raws, sent_history, reply = await self._database.read(_stored, head, with_messages=cached is None)
         if cached is None:
-            cached = await compute(len(raws) > 50, empty.reading, 0, raws), sent_history
+            cached = await compute(reading_size(raws), empty.reading, 0, raws), sent_history
             self._keep(head.id, *cached)
         history, sent_history = cached
         return (history.reading(len(history), reply) if reply else history), sent_history

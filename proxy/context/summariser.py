@@ -6,6 +6,7 @@ import time
 from bisect import bisect_left
 from typing import NamedTuple
 
+import aiohttp
 import structlog
 from msgspec import msgpack
 
@@ -21,11 +22,11 @@ from ctxfold.policies.text.json import dump, read_object
 from ctxfold.policies.text.tokens import counter
 from ctxfold.proxy.common.logs import where
 from ctxfold.proxy.common.metrics import Metrics
-from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.common.offload import offload
 from ctxfold.proxy.config import settings
 from ctxfold.proxy.context.entries import Prepared, new_request_id, outcome
 from ctxfold.proxy.context.inputs import PlanInputs
-from ctxfold.proxy.network.endpoints import failure_of, sdk_client
+from ctxfold.proxy.network.endpoints import CallFailed, post_json
 from ctxfold.storage.database import Conflict, Database, StorageError
 from ctxfold.storage.manifest import Manifest, add_body
 from ctxfold.storage.pieces import NOTHING, Bundle, Chain, Piece, hash_of
@@ -48,9 +49,9 @@ class _Answer(NamedTuple):
 
 
 class SummaryClient:
-    def __init__(self, config: settings.Summariser) -> None:
-        self.config = config
-        self._client = sdk_client(config.url, config.api_key, config.timeout_seconds)
+    def __init__(self, config: settings.Summariser, http: aiohttp.ClientSession) -> None:
+        self.config, self._http = config, http
+        self._server = settings.Upstream(config.url, config.api_key, timeout_seconds=config.timeout_seconds)
 
     def body(self, messages: list[dict[str, str]], tokens: int) -> bytes:
         # Twice the length asked for leaves room for proposed facts. A null in extra_body takes a field out.
@@ -59,12 +60,7 @@ class SummaryClient:
 
     async def send(self, body: bytes) -> bytes:
         """Takes bytes, so that what is logged is exactly what is sent."""
-        async with asyncio.timeout(self.config.timeout_seconds):
-            reply: bytes = await self._client.post(CHAT.path, content=body, cast_to=bytes)
-        return reply
-
-    async def close(self) -> None:
-        await self._client.close()
+        return await post_json(self._http, self._server, CHAT.path, body)
 
 
 def answer_in(reply: bytes) -> tuple[str, bool]:
@@ -100,7 +96,6 @@ class Summariser:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self._client.close()
 
     async def _summarise(self, prepared: Prepared, state: State, due: float) -> None:
         try:
@@ -122,7 +117,7 @@ class Summariser:
 
     async def _run(self, prepared: Prepared, job: Job, due_at: int) -> None:
         inputs = prepared.inputs
-        body, entry = await compute(True, self._request, prepared, job)
+        body, entry = await offload(self._request, prepared, job)
         nodes, request_id = inputs.history.nodes, entry.request["id"]
         # Replicas that race from different turns still claim the same message, and only the first insert succeeds.
         claim = inputs.state_key.within(b"claim")(nodes[due_at])
@@ -144,12 +139,12 @@ class Summariser:
     async def _ask(self, body: bytes, prepared: Prepared, job: Job) -> _Answer:
         try:
             reply = await self._client.send(body)
-        except Exception as failure:  # the SDK's errors, and whatever else a broken server provokes
-            return _Answer(*failure_of(failure))
+        except CallFailed as failure:
+            return _Answer(failure.status, str(failure))
         text, complete = answer_in(reply)
         history, policy = prepared.inputs.history, prepared.incoming.policy
         try:
-            return _Answer(200, None, reply, await compute(True, checked_summary, text, complete, history, job, policy))
+            return _Answer(200, None, reply, await offload(checked_summary, text, complete, history, job, policy))
         except Rejected as rejection:
             return _Answer(200, f"rejected: {rejection}", reply)
 

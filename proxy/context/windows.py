@@ -2,17 +2,19 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 import aiohttp
 
 from ctxfold.policies.caching import Lru
+from ctxfold.policies.formats.parts import objects_in
 from ctxfold.policies.formats.refusals import Overflow
 from ctxfold.policies.text.json import read_object
 from ctxfold.proxy.common.catalogue import listed_model
 from ctxfold.proxy.config.settings import Config
-from ctxfold.proxy.network.access import KEY_HEADERS
+from ctxfold.proxy.network.access import KEY_HEADERS, gateway_credentials
 from ctxfold.proxy.network.upstream import Route, request_options, root_of
 
 _PROBE_SECONDS = 2
@@ -20,18 +22,24 @@ _PROBE_AGAIN_SECONDS = 300
 _UNANSWERED_AGAIN_SECONDS = 10  # the server may be starting, or the caller's key may have been wrong
 _LEARNED_SECONDS = 3600  # a server may come back with a larger window
 _SMALLEST_WINDOW = 128
+_WINDOW_KEYS = ("max_model_len", "context_length", "max_input_tokens", "max_context_length", "context_window")
 # Ollama gives a window only for a loaded model, and silently drops what does not fit its smallest default.
-_OLLAMA_DEFAULT, _OLLAMA_AGAIN_SECONDS = 4096, 1
+_OLLAMA_DEFAULT, _UNLOADED_AGAIN_SECONDS = 4096, 1
 # Counting too high only leaves room unused, so a low report never loosens the budget.
 _CALIBRATION_RANGE = 1.0, 3.0
 # In a small prompt a template's fixed overhead would pass for a ratio. This much is needed, or a quarter of the budget.
 _MEASURABLE_TOKENS = 2000
 
 
+class Window(NamedTuple):
+    tokens: int | None = None
+    is_guess: bool = False  # so it bounds the budget, but nothing is refused or clipped for it
+
+
 @dataclass
 class _Known:
     probe: "asyncio.Task[None] | None" = None
-    probed: int | None = None
+    probed: Window = field(default_factory=Window)
     probe_due: float = 0
 
 
@@ -42,18 +50,22 @@ class Windows:
         # By tenant: what one caller's requests provoke must not shrink another's prompts.
         self._learned, self._ratios = Lru(20_000), Lru(20_000)
 
-    async def window(self, route: Route, model: str) -> int | None:
+    async def window(self, route: Route, model: str) -> Window:
         """From configuration, else the upstream, else the table; never above what an overflow error has taught."""
-        window, now = self._config.model(model).window or route.upstream.window, time.monotonic()
-        if window is None:
+        window, now = Window(self._config.model(model).window or route.upstream.window), time.monotonic()
+        if window.tokens is None:
             known = self._about(route, model)
             if now >= known.probe_due and (known.probe is None or known.probe.done()):
                 known.probe = asyncio.create_task(self._probe(route, model, known))
-            if known.probe and (not known.probe_due or known.probed == _OLLAMA_DEFAULT):
+            if known.probe and (not known.probe_due or known.probed.is_guess):
                 await asyncio.shield(known.probe)
-            window = known.probed or ((listed := listed_model(model)) and listed.context_window) or None
+            window = known.probed
+        if window.tokens is None and (listed := listed_model(model)) and listed.context_window:
+            window = Window(listed.context_window, is_guess=True)  # the same model has other windows elsewhere
         learned, until = self._learned.get((route.tenant, route.upstream.url, model)) or (0, 0)
-        return min(window or learned, learned) if now < until else window
+        if now >= until:
+            return window
+        return Window(learned if window.is_guess else min(window.tokens or learned, learned))
 
     def calibration(self, tenant: str, route: Route, model: str) -> float:
         ratio: float = self._ratios.get((tenant, route.upstream.url, model)) or 1.0
@@ -79,22 +91,34 @@ class Windows:
 
     async def _probe(self, route: Route, model: str, known: _Known) -> None:
         root, again = root_of(route.upstream), _PROBE_AGAIN_SECONDS
-        urls = (f"{route.upstream.url.rstrip('/')}/models", f"{root}/props", f"{root}/api/ps")
+        # llama.cpp's router would otherwise load the model to answer.
+        properties = f"{root}/props?{urlencode({'model': model, 'autoload': 'false'})}"
+        urls = (f"{route.upstream.url.rstrip('/')}/models", properties, f"{root}/api/ps", f"{root}/api/v1/models")
         if root != "https://api.openai.com":  # which gives no windows
             answers = await asyncio.gather(*(self._get(route, url) for url in urls))
-            listing, llama, ollama = (answer or {} for answer in answers)
+            listing, llama, ollama, studio = (answer or {} for answer in answers)
             found = _listed_window(listing.get("data"), model) or _llama_window(llama)
-            if found := found or _listed_window(ollama.get("models"), model):
-                known.probed = found
-            elif isinstance(ollama.get("models"), list):  # an idle model is unloaded, and comes back as it was
-                known.probed, again = known.probed or _OLLAMA_DEFAULT, _OLLAMA_AGAIN_SECONDS
-            elif answers[0] is None:
-                again = _UNANSWERED_AGAIN_SECONDS
+            found = (
+                found or _listed_window(ollama.get("models"), model) or _lm_studio_window(studio.get("models"), model)
+            )
+            if found:
+                known.probed = Window(found)
+            elif isinstance(ollama.get("models"), list) and not model.endswith("cloud"):
+                # An idle model is unloaded, and comes back as it was.
+                known.probed = known.probed if known.probed.tokens else Window(_OLLAMA_DEFAULT, is_guess=True)
+                again = _UNLOADED_AGAIN_SECONDS
+            elif (
+                answers[0] is None
+                or "models" in studio
+                or any("status" in each for each in objects_in(listing.get("data")))
+            ):
+                again = _UNANSWERED_AGAIN_SECONDS  # the last two are servers that load a model when it is asked for
         known.probe_due = time.monotonic() + again
 
     async def _get(self, route: Route, url: str) -> dict[str, Any] | None:
         """None where asking again may give more."""
         headers = {name: route.headers[name] for name in (*KEY_HEADERS, "anthropic-version") if name in route.headers}
+        headers.update(gateway_credentials(route.headers))
         options = {**request_options(route.upstream), "timeout": aiohttp.ClientTimeout(_PROBE_SECONDS)}
         try:
             async with self._http.get(url, headers=headers, **options) as response:
@@ -108,9 +132,16 @@ class Windows:
 def _listed_window(entries: object, model: str) -> int | None:
     for entry in entries if isinstance(entries, list) else ():
         if isinstance(entry, dict) and (entry.get("id") or entry.get("name")) in (model, f"{model}:latest"):
-            return _plausible(
-                entry.get("max_model_len") or entry.get("context_length") or entry.get("max_input_tokens")
-            )
+            return next(filter(None, (_plausible(entry.get(key)) for key in _WINDOW_KEYS)), None)
+    return None
+
+
+def _lm_studio_window(entries: object, model: str) -> int | None:
+    """That of the loaded instance, which is usually far below the model's most."""
+    for entry in objects_in(entries):
+        for instance in objects_in(entry.get("loaded_instances")):
+            if model in (entry.get("key"), instance.get("id")) and isinstance(instance.get("config"), dict):
+                return _plausible(instance["config"].get("context_length"))
     return None
 
 

@@ -12,22 +12,22 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from ctxfold.policies.formats.registry import FORMATS
-from ctxfold.policies.text.json import BadRequest
+from ctxfold.policies.text.json import BadRequest, TooLarge
 from ctxfold.proxy import admin
 from ctxfold.proxy.api import context, facts, snapshots, state, users
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.common.logs import where
+from ctxfold.proxy.config.policy_book import PolicyBook
 from ctxfold.proxy.config.settings import Config
 from ctxfold.proxy.context.incoming import Purpose
+from ctxfold.proxy.hosting.housekeeping import keep_house
 from ctxfold.proxy.server.cors import allow_origins
 from ctxfold.proxy.server.handler import FORMAT, handle
 from ctxfold.proxy.server.relay import relay
 from ctxfold.proxy.server.services import SERVICES, Services, open_services
-from ctxfold.storage import erasure, sweep
 from ctxfold.storage.database import StorageError, epoch
 from ctxfold.storage.pieces import Damaged
 
-_HOUSEKEEPING_SECONDS = 3600
 _UPLOAD_SECONDS = 10
 
 _RUNNING = web.AppKey("running", dict[int, web.Request])
@@ -67,9 +67,11 @@ def _model_routes() -> Iterator[tuple[str, Handler]]:
 
 
 @asynccontextmanager
-async def running(config: Config, admin_token: str, listener: socket) -> AsyncIterator[Services]:
+async def running(
+    config: Config, admin_token: str, listener: socket, policies: PolicyBook | None = None
+) -> AsyncIterator[Services]:
     """Serves on `listener`. Leaving lets running requests finish, for up to `shutdown_seconds`."""
-    async with open_services(config, admin_token) as services:
+    async with open_services(config, admin_token, policies or PolicyBook(config)) as services:
         runner = web.AppRunner(
             make_app(services),
             access_log=None,
@@ -80,7 +82,7 @@ async def running(config: Config, admin_token: str, listener: socket) -> AsyncIt
             shutdown_timeout=config.shutdown_seconds / 2,  # aiohttp waits this long twice
         )
         await runner.setup()
-        housekeeping = asyncio.create_task(_keep_house(services))
+        housekeeping = asyncio.create_task(keep_house(services))
         try:
             await web.SockSite(runner, listener, backlog=4096).start()
             yield services
@@ -123,6 +125,8 @@ async def _answer_failures(request: web.Request, handler: Handler) -> web.Stream
         return await handler(request)
     except ApiError as error:
         failure = error
+    except TooLarge as error:
+        failure = ApiError(413, "request_too_large", str(error))
     except BadRequest as error:
         failure = ApiError(400, "invalid_request", str(error))
     except web.RequestPayloadError:
@@ -148,6 +152,7 @@ async def _answer_failures(request: web.Request, handler: Handler) -> web.Stream
 
 async def _health(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
+    services.database.check_in_place()
     await services.database.read(epoch)
     services.policies.refresh()
     return web.json_response({"status": "ok", "ignored_policy_edits": len(services.policies.problems)})
@@ -157,19 +162,3 @@ async def _unknown(request: web.Request) -> web.Response:
     raise ApiError(
         404, "not_found", f"ctxfold has no route {request.method} {request.raw_path.partition('?')[0][:200]}."
     )
-
-
-async def _keep_house(services: Services) -> None:
-    """Applies retention, and completes an erasure that a crash interrupted."""
-    database, days = services.database, services.config.log.retention_days
-    while True:
-        try:
-            old = erasure.Target("before", time.time() - days * 86400) if days else None
-            if old and any((await database.read(erasure.measure, old))[1]):
-                await erasure.erase(database, old)
-                log.info("retention_applied", days=days)
-            elif await database.read(sweep.is_unfinished):
-                await sweep.sweep(database)
-        except StorageError as error:
-            log.error("housekeeping_failed", cause=str(error))
-        await asyncio.sleep(min(_HOUSEKEEPING_SECONDS, max(1, days * 86400 / 4)) if days else _HOUSEKEEPING_SECONDS)

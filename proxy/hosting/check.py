@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import aiohttp
 
+from ctxfold.models import BUNDLED, load_model
 from ctxfold.policies.caching import Lru
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.formats.registry import CHAT
@@ -17,7 +18,7 @@ from ctxfold.proxy.config import settings
 from ctxfold.proxy.config.policy_book import load_policy
 from ctxfold.proxy.context.embeddings import EmbeddingsClient
 from ctxfold.proxy.context.summariser import SummaryClient, answer_in
-from ctxfold.proxy.network.endpoints import ANTHROPIC_VERSION, failure_of
+from ctxfold.proxy.network.endpoints import ANTHROPIC_VERSION, CallFailed
 from ctxfold.proxy.network.upstream import client_session, request_options, root_of, upstream_errors, within_timeout
 from ctxfold.storage import migrate
 from ctxfold.storage.database import StorageError
@@ -25,6 +26,7 @@ from ctxfold.storage.opening import connect, is_url, sqlite_path
 from ctxfold.storage.tables import REVISION
 
 _UPSTREAM_SECONDS = 10
+_BATCH_TEXTS = 64
 _SAMPLE = (
     "I ordered a desk lamp last week, order 48213, and it arrived with a cracked shade. What can I do about that?",
     "I am sorry that the lamp arrived damaged. You can have a replacement shade sent to you free of charge, or you can "
@@ -53,10 +55,10 @@ async def check_all(config: settings.Config) -> list[Result]:
     async with client_session() as http:
         for subject, (upstream, key) in _upstreams(config).items():
             results.append(await _result(subject, _upstream(http, upstream, key)))
-    if config.summariser:
-        results.append(await _result("summariser", _summariser(config.summariser)))
-    if config.embeddings:
-        results.append(await _result("embeddings", _embeddings(config.embeddings)))
+        if config.summariser:
+            results.append(await _result("summariser", _summariser(config.summariser, http)))
+        if config.embeddings:
+            results.append(await _result("embeddings", _embeddings(config.embeddings, http)))
     return results
 
 
@@ -68,7 +70,9 @@ async def _result(subject: str, checking: Awaitable[str]) -> Result:
 
 
 async def _policy(reference: str, config: settings.Config) -> str:
-    return f"{load_policy(reference, config).name} is valid"
+    policy = load_policy(reference, config)
+    model = load_model(policy.recall.model, download=True) if policy.recall.model else BUNDLED
+    return f"{policy.name} is valid; its embedding model is {model}"
 
 
 async def _database(location: str) -> str:
@@ -124,18 +128,16 @@ async def _upstream(http: aiohttp.ClientSession, upstream: settings.Upstream, ke
     return f"{answer}, so callers need a key of their own" if status == 401 else answer
 
 
-async def _summariser(config: settings.Summariser) -> str:
+async def _summariser(config: settings.Summariser, http: aiohttp.ClientSession) -> str:
     """A summary that fails its checks is a failure here: serving would pay for such summaries and never use them."""
-    policy, client, job = preset("default"), SummaryClient(config), Job(0, len(_SAMPLE))
+    policy, client, job = preset("default"), SummaryClient(config, http), Job(0, len(_SAMPLE))
     messages = [CHAT.text_message("assistant" if at % 2 else "user", text) for at, text in enumerate(_SAMPLE)]
     history = History.empty("check", CHAT, policy.budget.encoding).reading(0, messages)
     prompt = summary_prompt(history, job, policy.summary.tokens, config.max_source_tokens)
     try:
         reply = await client.send(client.body(prompt, policy.summary.tokens))
-    except Exception as error:  # the SDK's errors, and whatever else a broken server provokes
-        raise _Failed(f"{config.url}: {failure_of(error)[1]}") from None
-    finally:
-        await client.close()
+    except CallFailed as error:
+        raise _Failed(f"{config.url}: {error}") from None
     try:
         checked_summary(*answer_in(reply), history, job, policy)
     except Rejected as rejection:
@@ -143,12 +145,10 @@ async def _summariser(config: settings.Summariser) -> str:
     return f"{config.model} wrote a summary that passes the checks"
 
 
-async def _embeddings(config: settings.Embeddings) -> str:
-    client = EmbeddingsClient(config, Lru(0))
+async def _embeddings(config: settings.Embeddings, http: aiohttp.ClientSession) -> str:
+    client = EmbeddingsClient(config, Lru(0), http)
     try:
-        [vector] = await client.embed(_SAMPLE[:1])
-    except Exception as error:  # as above
-        raise _Failed(f"{config.url}: {failure_of(error)[1]}") from None
-    finally:
-        await client.close()
-    return f"{config.model} gave a vector of {len(vector)} dimensions"
+        vectors = await client.embed([f"{number}. {_SAMPLE[0]}" for number in range(_BATCH_TEXTS)])
+    except CallFailed as error:
+        raise _Failed(f"{config.url}: {error}") from None
+    return f"{config.model} gave vectors of {len(vectors[0])} dimensions, {client.batch_size} in a call"

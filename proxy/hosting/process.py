@@ -9,25 +9,32 @@ import socket
 import sys
 import tempfile
 import time
+from collections import deque
 from contextlib import suppress
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
 import structlog
 
+from ctxfold.models import BUNDLED, model_in_use
 from ctxfold.policies.settings.schema import SettingsError
-from ctxfold.proxy.common.logs import configure_logging
+from ctxfold.proxy.common.logs import configure_logging, log_embedding_model
 from ctxfold.proxy.config.policy_book import PolicyBook
 from ctxfold.proxy.config.settings import Config
 from ctxfold.proxy.hosting.admin_token import admin_token, token_path
 from ctxfold.storage.opening import open_database
+
+_POLL_SECONDS = 0.5
+_DEATHS_EACH, _DYING_SECONDS = 5, 60
 
 log = structlog.get_logger()
 
 
 def serve(config: Config) -> None:
     configure_logging()
-    PolicyBook(config)  # a mistake in a policy stops the start, rather than each worker
+    if config.workers > 1 and sys.platform == "win32":
+        raise SettingsError("workers: Windows cannot share a port between them; start one server for each port")
+    policies = PolicyBook(config)  # a mistake in a policy stops the start, rather than each worker
     asyncio.run(_migrate(config))
     token, is_new = admin_token(config)
     listener = bind(config.host, config.port)
@@ -36,11 +43,11 @@ def serve(config: Config) -> None:
     hint = "" if shown else "  (token: admin_token)" if config.admin_token else f"  (token: {token_path(config)})"
     banner = f"ctxfold serves {address}/v1 for {config.upstream.url}\nInspector: {address}/ctxfold/ui/{shown}{hint}"
     if config.workers == 1:
-        _work(config, token, listener, banner)
+        _work(config, token, listener, banner, policies.texts)
     else:
         with tempfile.TemporaryDirectory(prefix="ctxfold-metrics-") as folder:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-            _supervise(config, token, listener, banner)
+            _supervise(config, token, listener, banner, policies)
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -65,7 +72,7 @@ async def _migrate(config: Config) -> None:
         pass
 
 
-def _work(config: Config, token: str, listener: socket.socket, banner: str) -> None:
+def _work(config: Config, token: str, listener: socket.socket, banner: str, last_good: dict[str, bytes]) -> None:
     # Imported only now: prometheus-client decides at import whether workers share their metrics.
     from ctxfold.policies.planning.warm import warm_up
     from ctxfold.proxy.common.catalogue import listed_model
@@ -73,8 +80,8 @@ def _work(config: Config, token: str, listener: socket.socket, banner: str) -> N
 
     async def until_stopped() -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
-        async with running(config, token, listener):
-            for number in (signal.SIGTERM, signal.SIGINT):
+        async with running(config, token, listener, policies):
+            for number in _stop_signals():
                 signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
             if parent := multiprocessing.parent_process():  # a killed supervisor must leave no workers behind
                 loop.add_reader(parent.sentinel, stop.set)
@@ -87,6 +94,10 @@ def _work(config: Config, token: str, listener: socket.socket, banner: str) -> N
                 signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
 
     configure_logging()
+    policies = PolicyBook(config, last_good)
+    policies.refresh()
+    for model in {policies.get(reference).recall.model for reference in last_good}:
+        log_embedding_model(model_in_use(model, log_embedding_model) or BUNDLED)
     warm_up()
     listed_model("gpt-4o")
     _tune_interpreter()
@@ -96,6 +107,12 @@ def _work(config: Config, token: str, listener: socket.socket, banner: str) -> N
         import uvloop
 
         uvloop.run(until_stopped())
+
+
+def _stop_signals() -> list[signal.Signals]:
+    """A hang-up too, unless nohup has said to ignore it."""
+    hangs_up = sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if hangs_up else [])]
 
 
 def _tune_interpreter() -> None:
@@ -112,11 +129,13 @@ def _tune_interpreter() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-def _supervise(config: Config, token: str, listener: socket.socket, banner: str) -> None:
-    stopping = False
+def _supervise(config: Config, token: str, listener: socket.socket, banner: str, policies: PolicyBook) -> None:
+    stopping, deaths = False, deque[float](maxlen=_DEATHS_EACH * config.workers)
 
     def start(text: str) -> BaseProcess:
-        worker = multiprocessing.get_context("spawn").Process(target=_work, args=(config, token, listener, text))
+        worker = multiprocessing.get_context("spawn").Process(
+            target=_work, args=(config, token, listener, text, policies.texts)
+        )
         worker.start()
         return worker
 
@@ -128,12 +147,17 @@ def _supervise(config: Config, token: str, listener: socket.socket, banner: str)
             worker.terminate()
 
     workers = [start(banner if number == 0 else "") for number in range(config.workers)]
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in _stop_signals():
         signal.signal(number, stop)
     while workers:
-        wait([worker.sentinel for worker in workers])
+        wait([worker.sentinel for worker in workers], _POLL_SECONDS)
+        policies.refresh()
         for dead in [worker for worker in workers if not worker.is_alive()]:
             workers.remove(dead)
+            deaths.append(time.monotonic())
+            if not stopping and len(deaths) == deaths.maxlen and deaths[-1] - deaths[0] < _DYING_SECONDS:
+                stop()  # an open port that nobody answers is worse than a closed one
+                raise ChildProcessError("the workers keep dying; their errors are above")
             if not stopping:
                 log.error("worker_died", exit_code=dead.exitcode, effect="starting another")
                 time.sleep(0.5)

@@ -1,10 +1,13 @@
 """Who is calling, and whether they may."""
 
 import math
+import re
 import time
 from collections.abc import Mapping
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from multidict import MultiMapping
@@ -18,6 +21,11 @@ KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 MAX_ID_CHARS = 256
 
 _KEY_PARAMETERS = ("api-key", "key")
+_CREDENTIAL = re.compile(r"key|auth|token(?!s)|secret|credential|passw|jwt", re.IGNORECASE)
+# These change from request to request, or are no caller's own.
+_NO_CREDENTIAL = re.compile(r"idempoten|cache|[cx]srf|author(?!iz|is)|^(?:sec-|proxy-|x-ctxfold-|x-stainless-)", re.I)
+# No web page can have such a name, since no public name server gives them out.
+_LOCAL_NAMES = (".localhost", ".docker.internal", ".containers.internal")
 _KEYLESS = "key:none"
 
 
@@ -33,6 +41,7 @@ class Access:
         self._clients = {sha256(key.encode()).digest(): client for client in config.clients for key in client.keys}
         self._allowances: dict[str, tuple[float, float]] = {}
         self._guards_key = config.holds_open_key
+        self._allowed_hosts = {urlsplit(origin).hostname for origin in config.allowed_origins}
         self._on_loopback = is_loopback(config.host)
 
     def caller(self, request: web.Request, *, reads_state: bool = False) -> Caller:
@@ -46,7 +55,8 @@ class Access:
             return Caller(client.tenant or client.name, client)
         if self._guards_key or (reads_state and not keys):
             self._refuse_web_pages(request)
-        # All of them count: some gateways take a shared bearer token and tell users apart by another header.
+        # All of them count: some gateways take a shared bearer token, or none, and tell users apart by another header.
+        keys += sorted(f"{name.lower()}: {value}" for name, value in gateway_credentials(request.headers))
         return Caller(f"key:{_digest(chr(10).join(keys)).hex()[:32]}" if keys else _KEYLESS, None)
 
     def scope(self, caller: Caller, request: web.Request, fields: Mapping[str, Any]) -> Scope:
@@ -65,8 +75,10 @@ class Access:
         host = request.headers.get("host", "localhost").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         from_page = origin is not None or request.headers.get("sec-fetch-site", "none") != "none"
-        if from_page or (self._on_loopback and not is_loopback(name)):
-            message = "ctxfold takes no keyless requests from web pages or under other host names; see allowed_origins."
+        if from_page:
+            raise ApiError(403, "browser_request_refused", "A keyless web page must be listed under allowed_origins.")
+        if self._on_loopback and not (is_loopback(name) or name.endswith(_LOCAL_NAMES) or name in self._allowed_hosts):
+            message = f"For keyless requests under this host name, list http://{host[:100]} under allowed_origins."
             raise ApiError(403, "browser_request_refused", message)
 
     def _limit_rate(self, client: Client) -> None:
@@ -87,6 +99,15 @@ def keys_in(headers: MultiMapping[str], query: MultiMapping[str] | None) -> list
     if query:
         keys += [value for name in _KEY_PARAMETERS for value in query.getall(name, ())]
     return list(dict.fromkeys(filter(None, keys)))
+
+
+def gateway_credentials(headers: MultiMapping[str]) -> list[tuple[str, str]]:
+    return [(name, value) for name, value in headers.items() if _is_gateway_credential(name) and value]
+
+
+@lru_cache(maxsize=256)
+def _is_gateway_credential(name: str) -> bool:
+    return name.lower() not in KEY_HEADERS and bool(_CREDENTIAL.search(name)) and not _NO_CREDENTIAL.search(name)
 
 
 def checked_id(value: str, what: str) -> str:

@@ -1,23 +1,40 @@
-"""The openai SDK, set up for ctxfold's own calls."""
+"""ctxfold's own calls. They go the way that upstreams do, and take nothing else from the environment."""
 
-from typing import TYPE_CHECKING
+import asyncio
 
-if TYPE_CHECKING:
-    from openai import AsyncOpenAI
+import aiohttp
 
+from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.config.settings import Upstream
+from ctxfold.proxy.network.upstream import request_options, upstream_errors
 
 ANTHROPIC_VERSION = "2023-06-01"
 
 
-def sdk_client(url: str, api_key: str | None, timeout_seconds: float) -> "AsyncOpenAI":
-    """Without a key it sends a dummy, never the OPENAI_API_KEY that the SDK would pick up for some other server."""
-    # Imported here because it takes half a second, and most deployments make no calls of their own.
-    from openai import AsyncOpenAI
+class CallFailed(Exception):
+    """Its message is fit for the log. The body could quote the prompt or the key."""
 
-    return AsyncOpenAI(base_url=url, api_key=api_key or "none", timeout=timeout_seconds, max_retries=0)
+    def __init__(self, status: int, cause: str, body: bytes = b"") -> None:
+        super().__init__(cause)
+        self.status, self.body = status, body
 
 
-def failure_of(error: Exception) -> tuple[int, str]:
-    """A status and a cause for the log. An error's own text could quote the prompt or the key."""
-    status: int = getattr(error, "status_code", 502)
-    return status, f"{type(error).__name__}, status {status}" if hasattr(error, "status_code") else type(error).__name__
+async def post_json(
+    http: aiohttp.ClientSession, server: Upstream, path: str, body: bytes, headers: dict[str, str] | None = None
+) -> bytes:
+    headers = {
+        "content-type": "application/json",
+        "authorization": f"Bearer {server.api_key or 'none'}",
+        **(headers or {}),
+    }
+    try:
+        with upstream_errors(server):
+            async with asyncio.timeout(server.timeout_seconds):
+                url = server.url.rstrip("/") + path
+                async with http.post(url, data=body, headers=headers, **request_options(server)) as response:
+                    status, answer = response.status, await response.read()
+    except ApiError as error:
+        raise CallFailed(error.status, str(error)) from None
+    if status >= 300:
+        raise CallFailed(status, f"it answered with status {status}", answer)
+    return answer

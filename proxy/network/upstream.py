@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -63,6 +63,17 @@ def route_for(config: Config, model: str, caller: Caller, incoming: CIMultiDictP
         if key:
             headers[used] = f"Bearer {key}" if used == "authorization" else key
     return Route(upstream, headers, caller.tenant)
+
+
+def keep_provider(route: Route, opening: Sequence[bytes], fields: Mapping[str, Any]) -> None:
+    """OpenRouter keeps a conversation with one provider by its first messages, which a fold changes, or by an id."""
+    if opening and _is_openrouter(route.upstream) and "session_id" not in fields:
+        route.headers.setdefault("x-session-id", opening[0].hex())
+
+
+@cache
+def _is_openrouter(upstream: Upstream) -> bool:
+    return f".{URL(upstream.url).host}".endswith(".openrouter.ai")
 
 
 def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:

@@ -10,11 +10,12 @@ import structlog
 from aiohttp import web
 from multidict import CIMultiDict
 
+from ctxfold.policies.formats.registry import FORMATS
 from ctxfold.policies.text.json import BadRequest, dump, read_object
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.context.entries import Prepared, outcome
 from ctxfold.proxy.context.profiles import memory_rows
-from ctxfold.proxy.network.access import keys_in
+from ctxfold.proxy.network.access import gateway_credentials, keys_in
 from ctxfold.proxy.network.upstream import end_to_end, upstream_errors
 from ctxfold.proxy.server.services import Services
 from ctxfold.proxy.server.streams import StreamCopy
@@ -33,7 +34,7 @@ log = structlog.get_logger()
 class Exchange:
     def __init__(self, services: Services, prepared: Prepared, request: web.Request) -> None:
         self._services, self._prepared, self._incoming, self._request = services, prepared, prepared.incoming, request
-        self._format = prepared.incoming.request.format
+        self._format = FORMATS[prepared.row["format"]]
         self._first_token_ms: float | None = None
         self._stream: StreamCopy | None = None
         self._completion: dict[str, Any] = {}
@@ -146,7 +147,9 @@ class Exchange:
         if completion.get("error") and (self._stream or not error):  # which is also why an SDK leaves early
             error = f"the {'stream' if self._stream else 'reply'} held an error"
         if body and error:
-            body = _without_keys(body, keys_in(self._incoming.route.headers, self._request.query))
+            headers = self._incoming.route.headers
+            others = (value for _, value in gateway_credentials(headers))
+            body = _without_keys(body, [*keys_in(headers, self._request.query), *others])
         entry = outcome(
             prepared.entry, status, error, body, self._format.usage(completion), (self._first_token_ms, total_ms)
         )

@@ -1,6 +1,7 @@
 """A request for a model's reply: parse, plan and record, forward."""
 
 import asyncio
+import io
 
 from aiohttp import web
 
@@ -10,7 +11,7 @@ from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.context.entries import Prepared
 from ctxfold.proxy.context.incoming import Purpose
 from ctxfold.proxy.context.planner import Refused
-from ctxfold.proxy.network.upstream import request_options, upstream_errors, within_timeout
+from ctxfold.proxy.network.upstream import keep_provider, request_options, upstream_errors, within_timeout
 from ctxfold.proxy.server.exchange import CLIENT_LEFT, Exchange
 from ctxfold.proxy.server.reading import read_incoming
 from ctxfold.proxy.server.relay import pass_on
@@ -18,17 +19,19 @@ from ctxfold.proxy.server.services import SERVICES, Services
 
 FORMAT = web.RequestKey("format", Format)
 
+_WRITTEN_BYTES = 1 << 20  # at once; more would hold up the event loop
 _BUFFERED_BYTES = 1 << 16  # aiohttp sends this much without waiting for the upstream to read it
 
 
 async def handle(format: Format, purpose: Purpose, request: web.Request) -> web.StreamResponse:
     services = request.app[SERVICES]
     request[FORMAT] = format
-    incoming = await read_incoming(format, purpose, request)
+    with services.bodies.claim() as claim:
+        incoming = await read_incoming(format, purpose, request, claim)
+        prepared = await (services.planner.unrecorded if purpose == "count" else services.planner.prepare)(incoming)
     if purpose == "count":
-        prepared = await services.planner.unrecorded(incoming)
         return await pass_on(request, incoming.route, prepared.body, prepared.unmanaged)
-    prepared = await services.planner.prepare(incoming)
+    keep_provider(incoming.route, prepared.inputs.history.nodes[:1], incoming.request.fields)
     response, refusal = await _forward(request, services, prepared)
     refused = _learn_from(refusal, response.status, prepared, services) if refusal else None
     if refused and not response.prepared:
@@ -45,12 +48,14 @@ async def _forward(request: web.Request, services: Services, prepared: Prepared)
         with upstream_errors(route.upstream):
             sending = services.http.post(
                 route.url(request.raw_path),
-                data=prepared.body,
+                data=prepared.body if len(prepared.body) <= _WRITTEN_BYTES else io.BytesIO(prepared.body),
                 headers=route.headers,
                 **request_options(route.upstream),
             )
             reply = await (within_timeout(route.upstream, sending) if len(prepared.body) > _BUFFERED_BYTES else sending)
         async with reply:  # leaving early closes the connection, which cancels the upstream's work
+            if reply.ok:
+                services.newcomers.accept(route.tenant)
             is_stream = reply.content_type == "text/event-stream" and reply.ok
             return await (exchange.relay_stream if is_stream else exchange.read_whole)(reply), exchange.refusal
     except ApiError as error:

@@ -12,25 +12,25 @@ from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.settings.schema import nearest
 from ctxfold.policies.text.json import BadRequest, read_object
 from ctxfold.proxy.common.errors import ApiError
-from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.common.offload import compute, offload
 from ctxfold.proxy.config.settings import Upstream
 from ctxfold.proxy.context.incoming import Incoming, Purpose
 from ctxfold.proxy.network.access import Caller, checked_id
 from ctxfold.proxy.network.upstream import route_for
 from ctxfold.proxy.server.bodies import read_body
+from ctxfold.proxy.server.capacity import Claim
 from ctxfold.proxy.server.services import SERVICES, Services
 
-_LONG_BYTES = 4 << 20
 _MODEL_CHARS = 256
 _UNLIMITED_TOKENS = 100_000_000
 _SUB_AGENT_HEADERS = ("x-claude-code-agent-id", "x-openai-subagent", "x-parent-session-id")
 
 
-async def read_incoming(format: Format, purpose: Purpose, request: web.Request) -> Incoming:
+async def read_incoming(format: Format, purpose: Purpose, request: web.Request, claim: Claim) -> Incoming:
     services, started, headers = request.app[SERVICES], time.perf_counter(), request.headers
     caller = services.access.caller(request)
-    body = await read_body(request, services.max_body_bytes)
-    parsed = await compute(len(body) > _LONG_BYTES, format.read_request, body)
+    body = await read_body(request, services.max_body_bytes, claim)
+    parsed = await compute(len(body) // 16, format.read_request, body)
     model = (parsed.model or request.match_info.get("deployment", ""))[:_MODEL_CHARS]
     route = route_for(services.config, model, caller, headers)
     check_serves(route.upstream, format)
@@ -44,8 +44,10 @@ async def read_incoming(format: Format, purpose: Purpose, request: web.Request) 
     purpose = _purpose(parsed, headers) if purpose == "turn" else purpose
     if purpose == "compaction":  # its summary replaces the history, so it sees as much of that as the window takes
         policy = policy.with_budget(_UNLIMITED_TOKENS)
+    if purpose != "count":
+        await services.newcomers.admit(caller, route, request.raw_path, model, len(body))
     if parsed.fixed_is_long:
-        await compute(True, parsed.fixed_tokens, policy.budget.encoding)
+        await offload(parsed.fixed_tokens, policy.budget.encoding, size=len(body))
     scene = checked_id(headers.get("x-ctxfold-scene", ""), "scene")
     scope = services.access.scope(caller, request, parsed.fields)
     return Incoming(parsed, scope, policy, route, model, scene, bypass, _inline_state(parsed.fields), purpose, started)

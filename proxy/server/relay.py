@@ -1,11 +1,15 @@
 """Every other API path goes to the upstream unrecorded, and untouched but for ctxfold's own field."""
 
+from codecs import BOM_UTF8
+
 import msgspec
 from aiohttp import StreamReader, web
 from msgspec import Raw
 
+from ctxfold.policies.formats.envelope import MAX_BODY_VALUES
 from ctxfold.policies.formats.request import OWN_FIELD
-from ctxfold.policies.text.json import dump, parse, read_object
+from ctxfold.policies.text.json import dump, parse
+from ctxfold.policies.text.scanning import abridged
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.common.offload import compute
 from ctxfold.proxy.network.upstream import Route, end_to_end, request_options, route_for, upstream_errors
@@ -15,7 +19,6 @@ from ctxfold.proxy.server.services import SERVICES
 
 # The last two are what curl and browsers call JSON when they are not told.
 _MAY_BE_JSON = ("json", "x-www-form-urlencoded", "text/plain")
-_LONG_BYTES = 1 << 20
 
 
 async def relay(request: web.Request) -> web.StreamResponse:
@@ -27,9 +30,10 @@ async def relay(request: web.Request) -> web.StreamResponse:
     if not (request.body_exists and is_json):
         route = route_for(services.config, "", caller, request.headers)
         return await pass_on(request, route, request.content if request.body_exists else None, "route")
-    raw = await read_raw(request, services.max_body_bytes)
-    body = await decoded(request, raw, services.max_body_bytes)
-    model, cleaned = await compute(len(body) > _LONG_BYTES, _model_and_cleaned, body)
+    with services.bodies.claim() as claim:
+        raw = await read_raw(request, services.max_body_bytes, claim)
+        body = await decoded(request, raw, services.max_body_bytes, claim)
+        model, cleaned = await compute(len(body) // 8, _model_and_cleaned, body)
     route = route_for(services.config, model, caller, request.headers)
     for name in ("content-length", "content-encoding") if cleaned else ():
         route.headers.popall(name, None)
@@ -77,11 +81,12 @@ def _model_and_cleaned(body: bytes) -> tuple[str, bytes | None]:
     """The model that the body names, and the body without ctxfold's field if it has that."""
     try:
         fields = msgspec.json.decode(body, type=_Fields)
-        model, has_own = fields.model, len(fields.own) > 0
+        model, has_own = bytes(fields.model), len(fields.own) > 0
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # a lenient upstream may still read it
-        model, has_own = Raw(), OWN_FIELD.encode() in body
-    name = parse(bytes(model)) if bytes(memoryview(model)[:1]) == b'"' else ""
-    others = read_object(body) if has_own else {}
-    return name, dump(
-        {key: value for key, value in others.items() if key != OWN_FIELD}
-    ) if OWN_FIELD in others else None
+        model, has_own = b"", b'"%s"' % OWN_FIELD.encode() in body and body.lstrip(BOM_UTF8).lstrip().startswith(b"{")
+    name = parse(model) if model.startswith(b'"') else ""
+    if not has_own:
+        return name, None
+    short = abridged(body)
+    others = {key: value for key, value in parse(short.raw, MAX_BODY_VALUES).items() if key != OWN_FIELD}
+    return name, short.restored(dump(others))

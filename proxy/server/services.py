@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import aiohttp
 from aiohttp import web
 
-from ctxfold.policies.caching import Lru
+from ctxfold.proxy.common.cache import ActiveCache
 from ctxfold.proxy.common.metrics import Metrics
 from ctxfold.proxy.config.policy_book import PolicyBook
 from ctxfold.proxy.config.settings import Config
@@ -17,7 +17,9 @@ from ctxfold.proxy.context.planner import Planner
 from ctxfold.proxy.context.summariser import Summariser, SummaryClient
 from ctxfold.proxy.context.windows import Windows
 from ctxfold.proxy.network.access import Access
+from ctxfold.proxy.network.newcomers import Newcomers
 from ctxfold.proxy.network.upstream import client_session
+from ctxfold.proxy.server.capacity import Capacity
 from ctxfold.storage.database import Database, epoch
 from ctxfold.storage.opening import open_database
 from ctxfold.storage.writer import Writer
@@ -36,6 +38,9 @@ class Services:
     lookup: Lookup
     planner: Planner
     metrics: Metrics
+    newcomers: Newcomers
+    bodies: Capacity
+    cache: ActiveCache
 
     @property
     def max_body_bytes(self) -> int:
@@ -52,9 +57,9 @@ SERVICES = web.AppKey("services", Services)
 
 
 @asynccontextmanager
-async def open_services(config: Config, admin_token: str) -> AsyncIterator[Services]:
+async def open_services(config: Config, admin_token: str, policies: PolicyBook) -> AsyncIterator[Services]:
     async with AsyncExitStack() as stack:
-        policies, metrics, cache = PolicyBook(config), Metrics(), Lru(int(config.cache_mb * (1 << 20)))
+        metrics, cache = Metrics(), ActiveCache(int(config.cache_mb * (1 << 20)))
         database = await stack.enter_async_context(open_database(config.db, create=True))
         await database.reserve()
         writer = Writer(database, await database.read(epoch))
@@ -62,14 +67,27 @@ async def open_services(config: Config, admin_token: str) -> AsyncIterator[Servi
         http = await stack.enter_async_context(client_session())
         summariser = embeddings = None
         if config.summariser:
-            summariser = Summariser(SummaryClient(config.summariser), database, writer, metrics)
+            summariser = Summariser(SummaryClient(config.summariser, http), database, writer, metrics)
             stack.push_async_callback(summariser.close)
         if config.embeddings:
-            embeddings = EmbeddingsClient(config.embeddings, cache)
+            embeddings = EmbeddingsClient(config.embeddings, cache, http)
             stack.push_async_callback(embeddings.close)
         windows = Windows(config, http)
         lookup = Lookup(database, cache, windows)
         planner = Planner(lookup, writer, summariser, embeddings, forward_unlogged=config.log.on_failure == "forward")
         yield Services(
-            config, admin_token, policies, Access(config), http, database, writer, windows, lookup, planner, metrics
+            config,
+            admin_token,
+            policies,
+            Access(config),
+            http,
+            database,
+            writer,
+            windows,
+            lookup,
+            planner,
+            metrics,
+            Newcomers(http),
+            Capacity(int(config.max_body_mb * (1 << 20))),
+            cache,
         )

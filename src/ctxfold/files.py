@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from msgspec.structs import replace
 
+from ctxfold.models import anchored, load_model
 from ctxfold.policies.settings.policy import Policy, build_policy
 from ctxfold.policies.settings.schema import SettingsError
 from ctxfold.policies.text.tokens import counter
@@ -73,12 +75,18 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def read_policy(path: Path, name: str) -> Policy:
-    return loaded_policy({"name": name, **read_settings(path)}, str(path))
+    return loaded_policy({"name": name, **read_settings(path)}, str(path), path.parent)
 
 
-def loaded_policy(keys: dict[str, Any], source: str) -> Policy:
-    """With its token encoding loaded, which may mean a download."""
+def loaded_policy(keys: dict[str, Any], source: str, folder: Path = Path()) -> Policy:
+    """With its token encoding loaded, which may mean a download, and its embedding model if that is on disk."""
     policy = build_policy(keys, source)
+    if policy.recall.model is not None:
+        policy = replace(policy, recall=replace(policy.recall, model=(model := anchored(policy.recall.model, folder))))
+        try:
+            load_model(model)
+        except SettingsError as error:
+            raise SettingsError(f"{source}: {error}") from None
     try:
         counter(policy.budget.encoding)
     except (ValueError, OSError) as error:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from ctxfold.files import loaded_policy, read_policy
+from ctxfold.models import model_in_use
 from ctxfold.policies.explain.explanation import Explanation, explain_plan
 from ctxfold.policies.formats.registry import FORMATS
 from ctxfold.policies.planning.fold import MessageTooLong
@@ -93,7 +94,7 @@ class Context:
         fields = {"tools": list(tools or ()), wire.instructions_key: instructions}
         given = parse(_encoded({key: value for key, value in fields.items() if value}))
         request = wire.request_of(list(map(_encoded, originals)), given)
-        extras = Extras(time.time(), self._window, scene=scene)
+        extras = Extras(time.time(), self._window, scene=scene, embedder=model_in_use(self._policy.recall.model))
         with self._lock:
             return Prompt(self._planner.plan(self._planner.arguments(request, self._policy), extras), originals)
 

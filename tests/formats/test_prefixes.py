@@ -7,6 +7,7 @@ import pytest
 
 from ctxfold.proxy.context import planner
 from ctxfold.storage import erasure
+from ctxfold.storage.targets import Target
 from tests.formats.client import TASK, Client, lookups, sent_text
 from tests.formats.strict import blocks_of, markers_in
 from tests.support.talk import assistant, small_talk, user
@@ -62,7 +63,7 @@ async def test_after_a_planning_failure_the_previous_prompt_goes_on(client, mode
 async def test_reasoning_is_left_out_once_its_prompt_is_gone(client, start, model, change):
     client.proxy = await start(budget=50_000 if change == "a larger budget" else 2500)
     if change == "dropped state":
-        await client.proxy.services.database.write(erasure.drop_derived, erasure.Target("all"))
+        await client.proxy.services.database.write(erasure.drop_derived, Target("all"))
     if change == "compaction":
         assert (await client.post([*client.history, user("Sum up.")], compaction={"type": "summarize"})).status == 200
     await client.say("Thanks.")

@@ -8,6 +8,7 @@ from aiohttp import web
 from ctxfold.storage import erasure, sweep
 from ctxfold.storage.pieces import Damaged
 from ctxfold.storage.tables import pieces, requests
+from ctxfold.storage.targets import Target
 from tests.service.support import SESSION, call, eventually, is_stored, play, records, said
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, small_talk, system, user
@@ -149,7 +150,7 @@ async def test_an_interrupted_erasure_is_finished_at_the_next_start(serve, monke
     await proxy.chat([user(SECRET)], session="s")
     with monkeypatch.context() as patch, pytest.raises(SystemError):
         patch.setattr(erasure, "sweep", crashes)
-        await erasure.erase(proxy.services.database, erasure.Target("session", "s"))
+        await erasure.erase(proxy.services.database, Target("session", "s"))
     assert await proxy.services.database.read(sweep.is_unfinished)
     await serve()
     await eventually(lambda: is_gone(proxy))

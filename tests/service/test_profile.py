@@ -4,8 +4,9 @@ import pytest
 import sqlalchemy as sa
 
 from ctxfold.policies.memory.quoting import day
-from ctxfold.storage.erasure import Target, drop_derived
+from ctxfold.storage.erasure import drop_derived
 from ctxfold.storage.tables import memories
+from ctxfold.storage.targets import Target
 from tests.service.support import call, fact_path, play, rewrites
 from tests.support.talk import assistant, small_talk, user
 

@@ -123,7 +123,7 @@ async def test_a_dead_summariser_is_logged(serve, upstream):
     async with serving_upstream() as gone:
         proxy = await serve(**settings(gone))
     await play_slowly([proxy], TALK[:44])
-    assert {record.row["error"] for record in await records(proxy, kind="summary")} == {"APIConnectionError"}
+    assert {record.row["error"][:12] for record in await records(proxy, kind="summary")} == {"Cannot reach"}
     assert "ZX-4471" in upstream.last.text
 
 

@@ -87,7 +87,7 @@ async def test_lines_and_files_hold_no_credentials_and_lines_no_prompt_text(laun
         await proxy.http.post(f"{path}?key=sk-in-the-query", json={"input": "PRIVATE-WORDS"})
 
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.glob("ctxfold.db*")}
-    assert modes == {f"ctxfold.db{end}": 0o600 for end in ("", "-wal", "-shm", ".token")}
+    assert modes == {f"ctxfold.db{end}": 0o600 for end in ("", "-wal", "-shm", "-lock", ".token")}
     proxy.process.terminate()
     assert await asyncio.wait_for(proxy.process.wait(), 60) == 0
     stored, text = b"".join(map(Path.read_bytes, tmp_path.glob("ctxfold.db*"))), lines_path.read_text()

@@ -37,7 +37,7 @@ async def test_a_whole_deployment_passes_and_nothing_is_created(upstream, tmp_pa
     upstream.reply = GOOD_SUMMARY
     upstream.routes = {
         "/v1/models": answering(401),
-        "/v1/embeddings": {"data": [{"index": 0, "embedding": [3.0, 4.0]}]},
+        "/v1/embeddings": {"data": [{"index": 0, "embedding": [3.0, 4.0]}] * 64},
     }
     endpoint, path = {"url": upstream.url, "model": "small"}, tmp_path / "config.yaml"
     summariser = {**endpoint, "api_key": "sk-summaries", "extra_body": {"temperature": 0}}
@@ -64,7 +64,7 @@ async def test_a_mistake_in_the_file_fails_the_command(upstream, tmp_path):
 async def test_every_policy_is_checked(check, tmp_path):
     (broken := tmp_path / "broken.yaml").write_text("shadw: true")
     found = await check(policies={"a": str(broken)}, models=[{"match": "m", "policy": str(tmp_path / "gone.yaml")}])
-    assert found["policy"] == (True, "default is valid")
+    assert found["policy"] == (True, "default is valid; its embedding model is the bundled WordLlama l2_supercat")
     assert found["policies.a"] == (False, f"{broken}: unknown key 'shadw'; did you mean 'shadow'?")
     assert found["models[0].policy"] == (False, f"{tmp_path}/gone.yaml: No such file or directory")
 

@@ -76,7 +76,12 @@ async def test_the_upstream_is_asked_once_for_the_window(start, upstream, server
     upstream.routes, proxy = SERVERS[server], await start()
     assert [await window_used(proxy), await window_used(proxy)] == [3000, 3000]
     assert (await proxy.record()).row["tokens_sent"] <= 0.7 * 3000
-    assert sorted(other.path for other in upstream.others) == ["/api/ps", "/props", "/v1/models"]
+    assert sorted(other.path.partition("?")[0] for other in upstream.others) == [
+        "/api/ps",
+        "/api/v1/models",
+        "/props",
+        "/v1/models",
+    ]
 
 
 async def test_configuration_outranks_the_upstream_which_outranks_the_table(start, upstream):
@@ -93,7 +98,7 @@ async def test_a_nonsensical_listing_is_ignored(start, upstream, nonsense):
 
 
 async def test_ollama_gets_its_smallest_default_only_until_the_model_has_been_seen_loaded(start, upstream, monkeypatch):
-    monkeypatch.setattr(windows, "_OLLAMA_AGAIN_SECONDS", 0)
+    monkeypatch.setattr(windows, "_UNLOADED_AGAIN_SECONDS", 0)
     monkeypatch.setattr(windows, "_PROBE_AGAIN_SECONDS", 0)
     proxy, found = await start(), []
     for loaded in ([], [{"name": "m", "context_length": 32768}], [], [], []):

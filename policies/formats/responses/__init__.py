@@ -8,7 +8,7 @@ from ctxfold.policies.formats.envelope import grouped, listed_body, split_body
 from ctxfold.policies.formats.format import Format, StreamReader, heading_of
 from ctxfold.policies.formats.request import Request
 from ctxfold.policies.formats.responses import items, reply
-from ctxfold.policies.text.json import BadRequest, dump, parse
+from ctxfold.policies.text.json import BadRequest, TooLarge, dump, parse
 
 
 class Responses(Format):
@@ -32,6 +32,8 @@ class Responses(Format):
     def read_request(self, body: bytes) -> Request:
         try:
             listed, (envelope, raws) = body, split_body(body, self.messages_key, least=0)
+        except TooLarge:
+            raise
         except BadRequest:
             listed = listed_body(body, self.messages_key)
             envelope, raws = split_body(listed, self.messages_key, least=0)

@@ -22,6 +22,7 @@ from ctxfold.policies.formats import parts
 from ctxfold.policies.formats.format import Heading
 from ctxfold.policies.formats.parts import objects_in, parts_of, type_of
 from ctxfold.policies.text.json import BadRequest, dump, parse, printable
+from ctxfold.policies.text.scanning import abridged
 from ctxfold.policies.text.tokens import Counter
 
 _MADE_BY_THE_MODEL = frozenset({"reasoning", "compaction", "program", "mcp_list_tools", "mcp_approval_request"})
@@ -91,7 +92,7 @@ def rewrite_message(raw: bytes, rewrite: Rewrite) -> bytes:
 
 
 def is_instruction(raw: bytes) -> bool:
-    return (_is_instruction if len(raw) <= _CACHED_BYTES else _is_instruction.__wrapped__)(raw)
+    return _is_instruction(raw) if len(raw) <= _CACHED_BYTES else _is_instruction.__wrapped__(abridged(raw).raw)
 
 
 @lru_cache(maxsize=32)
