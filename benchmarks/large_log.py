@@ -5,6 +5,7 @@ The short ones are then repeated under new request and session ids, interleaved 
 own row, manifest and reply, and passes `ctxfold verify`; copies share the pieces that hold their messages.
 """
 
+import asyncio
 import random
 import statistics
 import time
@@ -32,6 +33,7 @@ _OPEN_SESSIONS = 40
 _BATCH = 5000
 _DAYS = 30
 _REPEATS = 5
+_SETTLING_SECONDS = 5  # in which a server that has just started adds up its log
 _TOKEN = "large-log"
 
 Template = list[tuple[dict[str, Any], Manifest, bytes]]
@@ -63,6 +65,7 @@ async def generate(db: str, total: int = REQUESTS, long_turns: int = _LONG_TURNS
         largest = await _send(proxy, [system(), *small_talk(860, seed=99), user("What came first?")], "large")
         await proxy.services.writer.flush()
         await _repeat(database, templates, total - await database.read(count_requests, Filter()))
+        await proxy.services.index.catch_up()
     return {"typical": typical, "2,000 turns": longest, "100k tokens": largest}
 
 
@@ -79,9 +82,13 @@ async def time_commands(db: str, ids: dict[str, str]) -> dict[str, float]:
 
 async def time_pages(db: str, ids: dict[str, str], folder: Path) -> dict[str, float]:
     pages = {
-        "sessions": "ui/",
-        "sessions, search": "ui/?q=ticket",
-        "sessions, search with no match": "ui/?q=zeppelin",
+        "overview": "ui/",
+        "sessions": "ui/sessions",
+        "sessions, search": "ui/sessions?q=ticket",
+        "sessions, search with no match": "ui/sessions?q=zeppelin",
+        "requests, search for a rare id": "ui/requests?q=PX-00017",
+        "requests, search in Chinese": "ui/requests?q=花园",
+        "transcript, 2,000 turns": "ui/transcript?session=long",
         "requests": "ui/requests",
         "requests, search": "ui/requests?q=ticket",
         "requests, search with no match": "ui/requests?q=zeppelin",
@@ -89,7 +96,7 @@ async def time_pages(db: str, ids: dict[str, str], folder: Path) -> dict[str, fl
         "admin list": "admin/requests",
     }
     for size, request_id in ids.items():
-        for view in ("", "/facts", "/snapshots", "/what-if?policy=support"):
+        for view in ("", "/changes", "/facts", "/snapshots", "/what-if?policy=support"):
             pages[f"{view.partition('?')[0][1:] or 'prompt'}, {size}"] = f"ui/requests/{request_id}{view}"
     (config := folder / "large.yaml").write_text(f"admin_token: {_TOKEN}\n")
     figures = {}
@@ -100,6 +107,7 @@ async def time_pages(db: str, ids: dict[str, str], folder: Path) -> dict[str, fl
             response.raise_for_status()
             await response.read()
 
+        await asyncio.sleep(_SETTLING_SECONDS)
         for name, path in pages.items():
             timings = await _timings(get, path)
             figures |= {f"page: {name}, first": timings[0], f"page: {name}": statistics.median(timings)}

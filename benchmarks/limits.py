@@ -1,4 +1,4 @@
-"""The largest legal bodies, and an erasure on a large log: the memory that they take, and what others wait meanwhile."""
+"""The largest legal bodies, and an erasure on a large log: their memory, and how long others wait."""
 
 import asyncio
 import json

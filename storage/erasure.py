@@ -10,6 +10,7 @@ from msgspec import msgpack
 
 from ctxfold.policies.state.extras import Discard
 from ctxfold.storage.database import BREATH_SECONDS, Database, batches, hold_writers, insert_new, raise_epoch
+from ctxfold.storage.fulltext import SEGMENT_REQUESTS, drop_segments
 from ctxfold.storage.profiles import BURIED, retract
 from ctxfold.storage.session_copies import erase_session_copies
 from ctxfold.storage.states import Scope
@@ -18,7 +19,7 @@ from ctxfold.storage.tables import erasures, garbage, memories, requests, sessio
 from ctxfold.storage.targets import Condition, Target, conditions
 from ctxfold.storage.tombstones import entomb, requests_quoting
 
-_BATCH_ROWS = 300
+_BATCH_ROWS, _BATCH_SEGMENTS = 300, 8
 _SCRUB_AGAIN_SECONDS = 0.05
 _NO_ROWS = Target("request", "")
 
@@ -29,6 +30,7 @@ class _Doomed(NamedTuple):
     states: list[tuple[bytes, str]]  # of both, by key and request
     memories: list[bytes]
     scopes: list[Scope]  # whose profiles those are
+    segments: list[int]  # of the search index
 
 
 async def erase(database: Database, target: Target, patience: float = 1) -> bool:
@@ -95,6 +97,8 @@ async def _erase_rows(database: Database, target: Target) -> None:
         (_bury, doomed.memories),
         (_delete_requests, doomed.requests[:-1]),
     ]
+    for segments in batches(doomed.segments, _BATCH_SEGMENTS):
+        await database.write(drop_segments, segments)
     for step, keys in steps:
         for batch in batches(keys, _BATCH_ROWS):
             await database.write(step, batch)
@@ -127,14 +131,15 @@ def _doomed(
     connection: sa.Connection, logged: Condition, within: Condition, quoting: list[str], earlier: _Doomed | None = None
 ) -> _Doomed:
     chosen = sa.select(requests.c.id).where(logged, within)
-    ids = list(connection.scalars(chosen.order_by(requests.c.seq)))
+    numbered = connection.execute(chosen.add_columns(requests.c.seq).order_by(requests.c.seq)).all()
+    ids, segments = [row.id for row in numbered], sorted({row.seq // SEGMENT_REQUESTS for row in numbered})
     users = sa.select(requests.c.tenant, requests.c.user).where(logged, within, requests.c.user.is_not(None))
     scopes = [Scope(tenant, None, user) for tenant, user in connection.execute(users.distinct())]
     keys = list(connection.scalars(sa.select(memories.c.key).where(memories.c.request.in_(chosen)))) if scopes else []
     erased = {*keys, *(earlier.memories if earlier else ())}
     for scope in {*scopes, *(earlier.scopes if earlier else ())} if erased else ():
         quoting = [*quoting, *requests_quoting(connection, scope, erased, within & logged.is_not(True))]
-    return _Doomed(ids, quoting, _states_of(connection, {*ids, *quoting}), keys, scopes)
+    return _Doomed(ids, quoting, _states_of(connection, {*ids, *quoting}), keys, scopes, segments)
 
 
 def _states_of(connection: sa.Connection, request_ids: set[str]) -> list[tuple[bytes, str]]:
@@ -179,6 +184,8 @@ def _bury(connection: sa.Connection, keys: Sequence[bytes]) -> None:
 def _delete_requests(connection: sa.Connection, request_ids: Sequence[str]) -> None:
     hold_writers(connection)  # a reply that is being logged is then either seen here, or dropped
     for batch in batches(request_ids):
-        deleted = requests.delete().where(requests.c.id.in_(batch)).returning(requests.c.manifest, requests.c.reply)
-        if roots := [{"hash": digest} for row in connection.execute(deleted).all() for digest in row if digest]:
+        deleting = requests.delete().where(requests.c.id.in_(batch))
+        rows = connection.execute(deleting.returning(requests.c.seq, requests.c.manifest, requests.c.reply)).all()
+        drop_segments(connection, {row.seq // SEGMENT_REQUESTS for row in rows})  # any that were made again meanwhile
+        if roots := [{"hash": digest} for _, *digests in rows for digest in digests if digest]:
             connection.execute(insert_new(garbage, connection.dialect.name), roots)

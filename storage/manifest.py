@@ -43,6 +43,7 @@ class Manifest(Struct, frozen=True, array_like=True):
     also: tuple[bytes, ...] = ()  # other pieces that state rows point at
     quotes: tuple[bytes, ...] = ()  # keys of the profile entries that the plan saw
     erased: bool = False  # it quoted something that has since been erased
+    fresh: int = 0  # how many of the messages no earlier request had brought; 0 where that was not recorded
 
     def add_to(self, bundle: Bundle) -> bytes:
         return bundle.add(msgpack.encode(self), dict.fromkeys(self._refs()))

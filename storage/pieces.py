@@ -138,15 +138,19 @@ class PieceReader:
         ]
 
     def messages(self, chain: Chain) -> list[bytes]:
+        return self.bodies(self.last_hashes(chain))
+
+    def last_hashes(self, chain: Chain, count: int | None = None) -> list[bytes]:
+        """Of the last `count` messages, or of them all."""
         stretches, run = [list(chain.rest)], chain.run
-        if run != NOTHING and not self._has_read_runs:
+        if run != NOTHING and count is None and not self._has_read_runs:
             self._hold(self._connection.execute(_RUNS, {"run": run}).all())
             self._has_read_runs = True  # the records that follow mostly share these, and need one more each
-        while run != NOTHING:
+        while run != NOTHING and (count is None or len(chain.rest) + _RUN_LENGTH * (len(stretches) - 1) < count):
             refs = split_refs(self.many([run])[0].refs)
             stretches.append(refs[-_RUN_LENGTH:])
             run = refs[0] if len(refs) > _RUN_LENGTH else NOTHING
-        return self.bodies([digest for stretch in reversed(stretches) for digest in stretch])
+        return [digest for stretch in reversed(stretches) for digest in stretch][-count if count else 0 :]
 
     def _hold(self, rows: Iterable[Sequence[Any]]) -> None:
         for digest, refs, body in rows:

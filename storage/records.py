@@ -40,7 +40,7 @@ class Record:
     row: Row
     manifest: Manifest
     received: bytes
-    sent: bytes | None  # None once something that it quoted has been erased
+    sent: bytes | None  # None once something that it quoted has been erased, and for a refusal
     history: list[bytes]  # the conversation that was planned from, without the leading instructions
     policy_text: bytes
     plan_pieces: dict[bytes, bytes]  # those of its extras and its two states
@@ -90,11 +90,11 @@ def list_requests(connection: sa.Connection, only: Filter, limit: int, *, sample
     return list(map(as_row, connection.execute(query).mappings()))
 
 
-def read_record(connection: sa.Connection, request_id: str) -> Record:
-    """`request_id` may be "last". Raises `NotFound` or `Damaged`."""
+def read_record(connection: sa.Connection, request_id: str, only: Filter | None = None) -> Record:
+    """`request_id` may be "last": the newest chat request among `only`. Raises `NotFound` or `Damaged`."""
     query = sa.select(requests).order_by(requests.c.seq.desc()).limit(1)
     wanted = requests.c.kind == "chat" if request_id == "last" else requests.c.id == request_id.replace("\0", "")
-    row = connection.execute(query.where(wanted)).mappings().first()
+    row = connection.execute(query.where(wanted, *(only.conditions() if only else ()))).mappings().first()
     if row is None:
         raise NotFound(f"no request has the id {request_id!r}")
     return _rebuilt(row, PieceReader(connection))
@@ -148,7 +148,13 @@ def _rebuilt(row: sa.RowMapping, reader: PieceReader) -> Record:
     history = reader.messages(manifest.history)
     as_received = reader.messages(manifest.received_chain) if manifest.received_chain else history
     received = _checked(manifest.received, reader, as_received)
-    sent = None if manifest.erased else _checked(manifest.sent, reader, history) if manifest.sent else received
+    sent = (
+        None
+        if manifest.erased or row["kind"] == "refused"
+        else _checked(manifest.sent, reader, history)
+        if manifest.sent
+        else received
+    )
     plan_pieces = fetch_state(reader, manifest.previous) | fetch_state(reader, manifest.state)
     if manifest.extras != NOTHING:
         plan_pieces[manifest.extras] = reader.body(manifest.extras)

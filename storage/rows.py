@@ -19,6 +19,7 @@ class Started(TypedDict):
     action: str
     attempt: int
     turn: int
+    step: int
     tokens_in: int
     tokens_sent: int
     tokens_fixed: int

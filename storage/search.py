@@ -1,22 +1,29 @@
 """Browsing and searching the log, a page at a time.
 
-No index serves these filters, since each one would cost every proxied request a write. The log is read backwards in
-stretches instead, until the page is full or its time is up, and the page says where the next one starts.
+Text is found through `fulltext.py`. No index serves the other filters, since each one would cost every proxied request
+a write. The log is read backwards in stretches instead, until the page is full or its time is up, and the page says
+where the next one starts.
 """
 
+import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import sqlalchemy as sa
 
-from ctxfold.storage.database import storable
+from ctxfold.storage.database import Database, batches, storable
+from ctxfold.storage.fulltext import TextIndex
 from ctxfold.storage.records import COLUMNS, NotFound
 from ctxfold.storage.rows import Row
 from ctxfold.storage.tables import memories, requests
+from ctxfold.storage.texts import folded, words_in
 
-SCAN_SECONDS = 0.11
+SCAN_SECONDS = 0.08
+_TEXT_SECONDS = 2
+_CANDIDATES, _MOST_WORDS = 500, 12
+_LEAD_CHARS, _EXCERPT_CHARS = 30, 130
 
 _FIRST_STRETCH, _LONGEST_STRETCH = 1000, 16_000
 _SEARCHED = ("id", "session", "user", "model", "preview")
@@ -65,11 +72,11 @@ def find_requests(connection: sa.Connection, search: Search, before: int | None,
 
 
 def find_sessions(connection: sa.Connection, search: Search, before: int | None, limit: int) -> Page:
-    """Each session's newest matching chat request, with the number of calls in the session under "calls"."""
+    """Each session's newest matching request."""
     later = requests.alias()
 
     def matches(table: sa.FromClause) -> list[sa.ColumnElement[bool]]:
-        return [table.c.kind == "chat", *search.conditions(table, connection.dialect.name)]
+        return [table.c.kind != "summary", *search.conditions(table, connection.dialect.name)]
 
     def within(low: int, high: int) -> sa.Select[Any]:
         hits = (
@@ -84,9 +91,73 @@ def find_sessions(connection: sa.Connection, search: Search, before: int | None,
         return sa.select(hits.c.seq).where(is_new).order_by(hits.c.seq.desc())
 
     page = _scan(connection, within, before, limit, is_indexed=bool(search.session))
-    calls = sa.select(sa.func.count()).where(*_same_session(later, requests)).scalar_subquery().label("calls")
-    query = sa.select(*COLUMNS, calls).where(requests.c.seq.in_([row["seq"] for row in page.rows]))
-    return page._replace(rows=_rows(connection, query.order_by(requests.c.seq.desc())))
+    return page._replace(rows=_numbered(connection, [row["seq"] for row in page.rows], Search()))
+
+
+async def find_text(
+    database: Database, index: TextIndex, search: Search, before: int | None, limit: int, *, by_session: bool = False
+) -> Page:
+    """Requests that hold every word of the text, each with an excerpt under "match". Newest first."""
+    words, deadline = set(sorted(words_in(search.text, is_query=True))[:_MOST_WORDS]), time.monotonic() + _TEXT_SECONDS
+    found: dict[object, Row] = {}
+    async for numbers, reached in index.candidates(words, 2**62 if before is None else before):
+        for batch in batches(numbers, _CANDIDATES):
+            rows = await database.read(_numbered, batch, dataclasses.replace(search, text=""))
+            keyed = [((row["tenant"], row["session"]) if by_session else row["seq"], row) for row in rows]
+            fresh = sorted(
+                {key: row for key, row in keyed[::-1] if key not in found}.items(), key=lambda each: -each[1]["seq"]
+            )
+            for some in batches(fresh, limit + 1):
+                texts = await index.texts([row["seq"] for _, row in some])
+                matches = ((key, row, _excerpt(texts.get(row["seq"], ""), search.text, words)) for key, row in some)
+                found |= {key: cast(Row, {**row, "match": match}) for key, row, match in matches if match}
+                if len(found) > limit:
+                    listed = list(found.values())[:limit]
+                    return Page(listed, listed[-1]["seq"])
+            if time.monotonic() > deadline and batch[-1] != numbers[-1]:
+                return Page(list(found.values()), batch[-1], timed_out=True)
+        if reached and time.monotonic() > deadline:
+            return Page(list(found.values()), reached, timed_out=True)
+    return Page(list(found.values()), None)
+
+
+def with_calls(connection: sa.Connection, rows: list[Row]) -> list[Row]:
+    """Each with the number of calls in its session under "calls"."""
+    others = requests.alias()
+    calls = sa.select(sa.func.count()).where(*_same_session(others, requests)).scalar_subquery()
+    counted = sa.select(requests.c.seq, calls).where(requests.c.seq.in_([row["seq"] for row in rows]))
+    counts = {row[0]: row[1] for row in connection.execute(counted)}
+    return [cast(Row, {**row, "calls": counts.get(row["seq"], 0)}) for row in rows]
+
+
+def steps_of(connection: sa.Connection, tenant: str, session: str) -> dict[tuple[int, int], tuple[str, str]]:
+    """The id and the action of a session's latest chat request at each turn and step."""
+    own = requests.c.session == session, requests.c.tenant == tenant, requests.c.kind == "chat"
+    query = sa.select(requests.c.turn, requests.c.step, requests.c.id, requests.c.action).where(*own)
+    return {
+        (turn, step): (name, action) for turn, step, name, action in connection.execute(query.order_by(requests.c.seq))
+    }
+
+
+def _numbered(connection: sa.Connection, numbers: Sequence[int], search: Search) -> list[Row]:
+    matching = sa.select(*COLUMNS).where(
+        requests.c.seq.in_(numbers), *search.conditions(requests, connection.dialect.name)
+    )
+    return _rows(connection, matching.order_by(requests.c.seq.desc()))
+
+
+def _excerpt(text: str, phrase: str, words: set[str]) -> str:
+    """Empty where a hash has matched by chance."""
+    plain = folded(text)
+    if not all(word in plain for word in words):
+        return ""
+    at = next(
+        at for sought in (folded(phrase), *sorted(words, key=len, reverse=True)) if (at := plain.find(sought)) >= 0
+    )
+    start = max(0, at - _LEAD_CHARS)
+    return "…" * (start > 0) + " ".join(
+        (text if len(text) == len(plain) else plain)[start : at + _EXCERPT_CHARS].split()
+    )
 
 
 def requests_around(connection: sa.Connection, row: Row, most: int) -> list[Row]:

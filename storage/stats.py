@@ -1,19 +1,22 @@
 """Reading the log's figures, without its text."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from ctxfold.storage.database import batches
 from ctxfold.storage.records import Filter
+from ctxfold.storage.rows import Row, columns
 from ctxfold.storage.tables import requests
 
-_BATCH = 5000
+_BATCH = 1000
 
 
 class Figures(NamedTuple):
     """The columns of one request that `ctxfold stats` needs."""
 
+    seq: int
     id: str
     at: float
     kind: str
@@ -31,6 +34,7 @@ class Figures(NamedTuple):
     window: int | None
     plan_ms: float
     status: int | None
+    error: str | None
     prompt_tokens: int | None
     cached_tokens: int | None
     cache_write_tokens: int | None
@@ -38,12 +42,23 @@ class Figures(NamedTuple):
     first_token_ms: float | None
 
 
-def each_call(connection: sa.Connection, only: Filter, visit: Callable[[Figures], None]) -> None:
-    """Oldest first, in one pass. Prices have tiers and warnings follow a session's order, so SQL cannot sum them."""
-    query = (
-        sa.select(*(requests.c[name] for name in Figures._fields)).where(*only.conditions()).order_by(requests.c.seq)
-    )
-    with connection.execute(query.execution_options(yield_per=_BATCH)) as result:
-        for batch in result.partitions():
-            for call in map(Figures._make, batch):
-                visit(call)
+_FIGURES = sa.select(*(requests.c[name] for name in Figures._fields))
+
+
+def figures_of(row: Row) -> Figures:
+    return Figures(**columns(row, *Figures._fields))
+
+
+def calls_after(connection: sa.Connection, only: Filter, seq: int) -> list[Figures]:
+    """The next batch, oldest first. Prices have tiers and warnings follow a session's order, so SQL cannot sum them."""
+    query = _FIGURES.where(*only.conditions(), requests.c.seq > seq).order_by(requests.c.seq).limit(_BATCH)
+    return list(map(Figures._make, connection.execute(query).all()))
+
+
+def calls_numbered(connection: sa.Connection, numbers: Sequence[int]) -> list[Figures]:
+    queries = (_FIGURES.where(requests.c.seq.in_(batch)).order_by(requests.c.seq) for batch in batches(numbers))
+    return [Figures._make(row) for query in queries for row in connection.execute(query)]
+
+
+def newest_number(connection: sa.Connection) -> int:
+    return connection.scalar(sa.func.max(requests.c.seq)) or 0

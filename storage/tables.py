@@ -40,7 +40,7 @@ requests = sa.Table(
     sa.Column("seq", _Serial, primary_key=True),
     sa.Column("id", sa.Text, nullable=False, unique=True),
     sa.Column("at", sa.Double, nullable=False),
-    sa.Column("kind", sa.Text, nullable=False),  # chat, side or summary
+    sa.Column("kind", sa.Text, nullable=False),  # chat, side, summary or refused
     sa.Column("format", sa.Text, nullable=False, server_default="chat"),  # the API that it was made to
     sa.Column("tenant", sa.Text, nullable=False),
     sa.Column("session", sa.Text, nullable=False),  # an id, or a display label
@@ -50,6 +50,7 @@ requests = sa.Table(
     sa.Column("action", sa.Text, nullable=False),
     sa.Column("attempt", sa.Integer, nullable=False),
     sa.Column("turn", sa.Integer, nullable=False),
+    sa.Column("step", sa.Integer, nullable=False, server_default="0"),  # replies so far in its turn
     sa.Column("tokens_in", sa.Integer, nullable=False),
     sa.Column("tokens_sent", sa.Integer, nullable=False),
     sa.Column("tokens_fixed", sa.Integer, nullable=False),  # instructions and tools
@@ -73,6 +74,15 @@ requests = sa.Table(
     sa.Column("reply", sa.LargeBinary),
     sa.Index("requests_by_session", "session", "tenant", "seq"),
     sa.Index("requests_by_leaf", "leaf"),
+)
+
+# The index for searching text: for a stretch of requests, hashes of their words. See fulltext.py.
+postings = sa.Table(
+    "postings",
+    metadata,
+    sa.Column("shard", sa.Integer, primary_key=True),
+    sa.Column("segment", sa.BigInteger, primary_key=True),
+    sa.Column("entries", sa.LargeBinary, nullable=False),
 )
 
 # Derived state, under a node of the hash tree. Rows are only ever inserted: the first insert of a generation wins.

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ctxfold.storage.database import Database, StorageError
-from ctxfold.storage.tables import meta, metadata
+from ctxfold.storage.tables import meta, metadata, postings
 
 _ROWS = 500
 
@@ -16,7 +16,7 @@ async def copy_log(source: Database, target: Database, progress: Callable[[int],
     async with source.transaction() as reading, target.transaction() as writing:
         counts = {}
         for table in metadata.sorted_tables:
-            if table is meta:
+            if table in (meta, postings):  # the index goes by number, and is made again
                 continue
             if await writing.scalar(sa.select(sa.literal(1)).select_from(table).limit(1)):
                 raise StorageError(f"{target.name}: already holds a log; copy into an empty database")

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -62,6 +63,11 @@ class Writer:
         self._finishing: asyncio.Task[None] | None = None
         self._flushing = asyncio.Lock()
         self._is_crowded = False
+        self._last_entry_at = 0.0
+
+    @property
+    def idle_seconds(self) -> float:
+        return time.monotonic() - self._last_entry_at
 
     def observe(self, epoch: int) -> None:
         if epoch > self.epoch:
@@ -71,7 +77,7 @@ class Writer:
         """Raises `Conflict` when the entry was planned from state that has changed since."""
         if len(entry.pieces) > _BATCH_PIECES or _size(entry.pieces.values()) > _BATCH_BYTES:
             await self._write_ahead(entry)
-        done = asyncio.get_running_loop().create_future()
+        done, self._last_entry_at = asyncio.get_running_loop().create_future(), time.monotonic()
         self._entries.append((entry, done))
         if self._committing is None:
             self._committing = asyncio.create_task(self._commit_groups())

@@ -1,9 +1,9 @@
 """A conversation as a path in the hash tree."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress, count
+from itertools import chain, compress, count
 from operator import ne
 from typing import Self, TypeVar
 
@@ -12,6 +12,7 @@ from msgspec import Raw
 
 from ctxfold.policies.caching import PrefixCache
 from ctxfold.policies.conversation.commands import Wrapper, as_output, output_wrappers, wrapper_of, wrappers_after
+from ctxfold.policies.conversation.horizon import READ_TOKENS, unread_of
 from ctxfold.policies.conversation.message import Message, MessageFormat, Rewrite, read_abridged
 from ctxfold.policies.text.scanning import abridged
 from ctxfold.policies.text.tokens import counter
@@ -31,6 +32,8 @@ class History:
     memo: PrefixCache = field(default_factory=PrefixCache)
     wrappers: dict[str, Wrapper] = field(default_factory=dict)
     marked: list[int] = field(default_factory=list)  # the messages that have a cache marker or a pin
+    unread: range = range(0)  # messages that are too far back to be remembered or recalled
+    is_bounded: bool = True
     size: int = 0  # the bytes of the messages as they were sent
 
     @classmethod
@@ -47,7 +50,7 @@ class History:
     @property
     def weight(self) -> int:
         """Roughly the bytes that it holds once it is indexed."""
-        return 8000 + 1500 * len(self) + 14 * self.tokens() + 2 * self.size
+        return 8000 + 1500 * len(self) + 14 * min(self.tokens(), 2 * READ_TOKENS) + 2 * self.size
 
     def tokens(self, start: int = 0, end: int | None = None) -> int:
         return self.totals[len(self) if end is None else end] - self.totals[start]
@@ -55,6 +58,12 @@ class History:
     def opening_of(self, turn: int) -> int:
         """The position of the user message that opens `turn`."""
         return bisect_left(self.turns, turn)
+
+    def read_between(self, start: int, end: int) -> Iterator[int]:
+        """The positions of those messages that are not `unread`."""
+        if not self.unread:
+            return iter(range(start, end))
+        return chain(range(start, min(end, self.unread.start)), range(max(start, self.unread.stop), end))
 
     def shared_with(self, raws: Sequence[bytes | Raw]) -> int:
         """How many of its first messages are, to the byte, the first of `raws`."""
@@ -82,7 +91,8 @@ class History:
             nodes.append(blake3((nodes[-1] if nodes else self.root) + message.digest).digest(16))
             turns.append((turns[-1] if turns else 0) + message.opens_turn)
             totals.append(totals[-1] + message.tokens)
-        memo = self.memo.up_to(shared)
+        unread = unread_of(kept, totals[-1]) if self.is_bounded else range(0)
+        memo = self.memo.up_to(shared if unread == self.unread else 0)
         return replace(
             self,
             messages=kept,
@@ -92,6 +102,7 @@ class History:
             memo=memo,
             wrappers=wrappers,
             marked=marked,
+            unread=unread,
             size=size,
         )
 

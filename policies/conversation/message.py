@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
-from ctxfold.policies.text.json import unpacked
+from ctxfold.policies.text.json import unescaped, unpacked
 from ctxfold.policies.text.scanning import MOST_READ_BYTES, abridged
 from ctxfold.policies.text.tokens import Counter
 
@@ -84,7 +84,8 @@ class Message:
     def readable(self) -> str:
         """For people: with its calls, and a marker for each attachment."""
         calls = (f"{call.name}({call.arguments})" for call in self.calls)
-        return "\n".join(filter(None, [self.text, *(f"[{kind}]" for kind in self.attachments), *calls]))
+        text = "\n".join(filter(None, [self.text, *(f"[{kind}]" for kind in self.attachments), *calls]))
+        return unescaped(text) if self.calls or self.results else text
 
     @property
     def quotable(self) -> str:

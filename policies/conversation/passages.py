@@ -4,6 +4,7 @@ from array import array
 from itertools import chain
 from typing import NamedTuple
 
+from ctxfold.policies.conversation.horizon import READ_CHARS
 from ctxfold.policies.conversation.message import Message
 from ctxfold.policies.text import split
 from ctxfold.policies.text.terms import CJK, terms
@@ -32,7 +33,16 @@ def passages(message: Message) -> tuple[Passage, ...]:
         text, density = message.quotable, _density(message)
         usual = _SHORT_CHARS if is_short(message) else _USUAL_CHARS
         longest = _LONGEST_USER_CHARS if message.role == "user" else _LONGEST_CHARS
-        spans = split.paragraphs(text, usual // density, longest // density)
+        ends = (
+            [(0, len(text))]
+            if len(text) <= READ_CHARS
+            else [(0, READ_CHARS // 2), (len(text) - READ_CHARS // 2, len(text))]
+        )
+        spans = (
+            (at + a, at + b)
+            for at, end in ends
+            for a, b in split.paragraphs(text[at:end], usual // density, longest // density)
+        )
         found = message.memo[Passage] = tuple(Passage(a, b, array("I", terms(text[a:b]))) for a, b in spans)
     return found
 

@@ -21,7 +21,7 @@ def steps(history: History) -> list[Step]:
     """Oldest first. Ids repeat across turns and within a message, so a result pairs with the calls just before."""
     found: list[Step] = []
     waiting: dict[str, list[tuple[str, int]]] = {}  # results by call id, the earliest last
-    for at in reversed(range(len(history))):
+    for at in reversed(list(history.read_between(0, len(history)))):
         message = history.messages[at]
         if message.is_result and at + 1 < len(history) and not history.messages[at + 1].is_result:
             waiting = {}

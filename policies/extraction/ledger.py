@@ -64,7 +64,7 @@ class Ledger:
     def extended(self, history: History, end: int, policy: Policy, names: dict[int, str]) -> "Ledger":
         copies = {name: getattr(self, name).copy() for name in self.__slots__ if name != "end"}
         ledger = replace(self, end=end, **copies)
-        for at in range(self.end, end):
+        for at in history.read_between(self.end, end):
             said = statements(history, at, policy)
             if history.messages[at].opens_turn:
                 name = names.get(at, ledger.segments[-1].name if ledger.segments else "")

@@ -1,6 +1,6 @@
 """An item's score and state. Both follow from the ledger, so they are worked out when needed and never stored."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -89,6 +89,42 @@ class Scorer:
             if steps[-1].state in sources:
                 steps.append(StateChange(turn, event, target))
         return steps
+
+    def dated_steps(self, item: Item) -> list[StateChange]:
+        """Like `steps`, but with each fall of its score at the turn when that came about, and not at the present."""
+        *earlier, last = self.steps(item)
+        if last.event not in ("faded", "scored low"):
+            return [*earlier, last]
+        settings, since = self.policy.memory, earlier[-1].turn
+        faded = StateChange(max(since, self._turn_below(item, settings.keep_above + 1)), "faded", "pending")
+        low = last._replace(turn=max(since, self._turn_below(item, settings.drop_below)))
+        return [*earlier, *[faded] * (earlier[-1].state != "pending"), *[low] * (last.event == "scored low")]
+
+    def _turn_below(self, item: Item, score: int) -> int:
+        said, uses = item.said, self.ledger.uses.get(item.number, ())
+        since = uses[-1] if uses else item.turn
+        is_routine = self.ledger.is_routine(item)
+        alike = (
+            score,
+            item.importance,
+            said.importance,
+            said.lasting,
+            said.deliberate,
+            bool(said.values),
+            len(uses),
+            is_routine,
+        )
+        if alike not in self._ages:
+
+            def is_below(age: int) -> bool:
+                return Scorer(self.ledger, self.policy, since + age, set()).score(item) < score
+
+            self._ages[alike] = bisect_left(range(self.turn + 1), True, key=is_below)
+        return min(self.turn, since + self._ages[alike])
+
+    @lazy
+    def _ages(self) -> dict[object, int]:
+        return {}
 
     def _events(self, item: Item) -> list[tuple[int, str]]:
         ledger, settings = self.ledger, self.policy.memory

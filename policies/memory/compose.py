@@ -139,10 +139,10 @@ class MemoryBuilder:
     @lazy
     def _typed(self) -> list[int]:
         """The user's folded messages."""
-        messages = self._history.messages[: self.cut.kept]
+        messages = ((at, self._history.messages[at]) for at in self._history.read_between(0, self.cut.kept))
         return [
             at
-            for at, message in enumerate(messages)
+            for at, message in messages
             if message.role == "user"
             and not self.cut.keeps(at)
             and (message.attachments or not is_only_instructions(message.text))

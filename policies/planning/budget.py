@@ -5,6 +5,8 @@ from typing import NamedTuple
 from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.extras import Extras
 
+# Providers cache no shorter prompt.
+CACHE_MINIMUM = 1024
 # An outright budget still leaves this much of the window to the reply.
 _MOST_OF_WINDOW = 0.9
 

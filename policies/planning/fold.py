@@ -11,15 +11,13 @@ from ctxfold.policies.extraction.lifecycle import Scorer
 from ctxfold.policies.memory.compose import MemoryBuilder
 from ctxfold.policies.memory.quoting import is_discarded
 from ctxfold.policies.memory.selection import Selection
+from ctxfold.policies.planning.budget import CACHE_MINIMUM
 from ctxfold.policies.planning.draft import FRAME_TOKENS, Draft
 from ctxfold.policies.state.lines import Line
-from ctxfold.policies.state.state import Fold, State
+from ctxfold.policies.state.state import REMEMBERED_FOLDS, Fold, State
 from ctxfold.policies.text.split import query_text
 from ctxfold.policies.text.terms import terms
 from ctxfold.policies.text.tokens import counter
-
-# Providers cache no shorter prompt.
-CACHE_MINIMUM = 1024
 
 
 class MessageTooLong(Exception):
@@ -63,7 +61,10 @@ def make_fold(
         lines, unpinned = given + selection.lines, builder.unpinned
     through = history.turns[cut.kept] - 1 if cut.carrier == cut.kept else 0
     memory = draft.block("memory", lines, room, cut.carrier, through)
-    return Fold(memory, cut.kept, seen, reason, discard_ids(draft), clips, unpinned, cut.opening_kept, cut.pinned)
+    last = previous.fold
+    earlier = (*last.earlier[-REMEMBERED_FOLDS:], (last.kept, last.seen)) if last else ()
+    ids = discard_ids(draft)
+    return Fold(memory, cut.kept, seen, reason, ids, clips, unpinned, cut.opening_kept, cut.pinned, earlier)
 
 
 def discard_ids(draft: Draft) -> str:

@@ -1,6 +1,7 @@
 """The note on the newest user message: what the application changed, and what is recalled for this turn."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from ctxfold.policies.agents.regions import stale_results
 from ctxfold.policies.caching import lazy
+from ctxfold.policies.memory.quoting import is_discarded
 from ctxfold.policies.memory.selection import Candidate, Selection, by_worth, name_candidates, passage_candidates
 from ctxfold.policies.planning.budget import Limits
 from ctxfold.policies.planning.business import shown_state
@@ -78,6 +80,29 @@ class NoteBuilder:
             lines += selection.lines
         note = draft.block("note", lines, self._room, draft.deepest.carrier) if lines else None
         return replace(self.state, notes=(*self.state.notes, note)) if note and note.lines else self.state
+
+    def why_not_recalled(self, at: int, is_meant: Callable[[str], bool]) -> str:
+        """Of the passage of folded message `at` that `is_meant` picks."""
+        draft, search = self.draft, self._search
+        if "retrieve" not in draft.policy.strategies or search is None:
+            return "the policy does not recall"
+        if draft.in_tool_loop:
+            return "only a user's message recalls, and this is a step of a tool loop"
+        text, own = draft.history.messages[at].quotable, np.flatnonzero(search.index.table[MESSAGE] == at).tolist()
+        spans = dict(zip(own, search.index.spans(own), strict=True))
+        if is_discarded(text, draft.extras.discards):
+            return "the application has discarded something that it says"
+        if not own or (search.usable is not None and not search.usable[own[0]]):
+            return "the file that it shows has changed since" if own else "it has no text to quote"
+        passage = next((number for number, (_, start, end, _) in spans.items() if is_meant(text[start:end])), own[0])
+        if any(each.message == at and each.span == tuple(spans[passage][1:3]) for each in self._candidates):
+            return "it was worth recalling, but likelier passages filled the note"
+        if (asks := search.chances.max(initial=0)) < _LIKELY:
+            return f"the newest message does not look as if it asks for anything earlier ({asks:.1%})"
+        need, tokens = search.needs(0)[passage], spans[passage][3]
+        shares = "shares words" if search.lexical[passage] else "shares no word"
+        price = self._price * (tokens + FRAME_TOKENS)
+        return f"it {shares} with the newest message; its chance of being needed is {need:.2%}, where {price:.2%} pays"
 
     @property
     def _room(self) -> int:

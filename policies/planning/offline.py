@@ -23,6 +23,7 @@ class Planned:
     """A plan with what it was made from."""
 
     arguments: Arguments
+    previous: State
     extras: Extras
     plan: Plan
 
@@ -30,7 +31,7 @@ class Planned:
     def of(cls, arguments: Arguments, previous: State, extras: Extras) -> Self:
         """Raises `MessageTooLong`."""
         request, history, policy = arguments
-        return cls(arguments, extras, plan(request, history, previous, policy, extras))
+        return cls(arguments, previous, extras, plan(request, history, previous, policy, extras))
 
     @property
     def body(self) -> bytes:

@@ -9,7 +9,7 @@ from ctxfold.policies.conversation.cuts import Cut, cuts
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.conversation.message import INSTRUCTION_ROLES
 from ctxfold.policies.formats.request import OWN_FIELD, Request
-from ctxfold.policies.planning.budget import limits_for
+from ctxfold.policies.planning.budget import Limits, limits_for
 from ctxfold.policies.planning.business import shown_state, state_line
 from ctxfold.policies.planning.draft import Draft
 from ctxfold.policies.planning.fold import discard_ids, make_fold
@@ -43,6 +43,11 @@ class Plan:
     budget: int
     refers_back: bool = False  # so that better embeddings might find more
 
+    def reused_tokens(self, previous: State, new_tokens: int) -> int:
+        """The start that the conversation's previous prompt had too. The history has grown by `new_tokens` since."""
+        new_notes = (note.tokens for note in self.state.notes[-1:] if note not in previous.notes[-1:])
+        return 0 if self.action == "folded" else max(0, self.tokens_sent - new_tokens - sum(new_notes))
+
     def states_to_store(self, history: History, previous: State) -> list[tuple[bytes, State]]:
         """Each with the node that it goes under. A request starts from the deepest state on its own path.
 
@@ -69,15 +74,7 @@ def plan(request: Request, history: History, previous: State, policy: Policy, ex
         return Plan("passed", reason, whole, state, None, tokens_in, tokens_in, limits.budget)
 
     previous = _continuable(previous, history, extras)
-    spoken = (at for at in reversed(range(len(history))) if history.messages[at].role in ("user", "assistant"))
-    newest = next(spoken)
-    earlier = deepest.tokens(history) - history.tokens(deepest.kept)
-    earlier += history.messages[deepest.kept].tokens * (deepest.carrier == deepest.kept < newest)
-    allowed = limits.allowed(history.tokens(newest), earlier)
-    business = state_line(extras, policy, previous, history.turn)
-    draft = Draft(
-        history, policy, extras, limits, _timeline(previous, extras, policy, deepest), deepest, allowed, business
-    )
+    draft = draft_of(history, previous, policy, extras, limits, deepest)
     state, shared = replace(previous, timeline=draft.timeline), None
     fold = _due_fold(draft, state)
     note = None if fold else _note_builder(draft, state)
@@ -103,6 +100,29 @@ def plan(request: Request, history: History, previous: State, policy: Policy, ex
         limits.budget,
         bool(note and note.refers_back),
     )
+
+
+def draft_of(history: History, previous: State, policy: Policy, extras: Extras, limits: Limits, deepest: Cut) -> Draft:
+    spoken = (at for at in reversed(range(len(history))) if history.messages[at].role in ("user", "assistant"))
+    newest = next(spoken)
+    earlier = deepest.tokens(history) - history.tokens(deepest.kept)
+    earlier += history.messages[deepest.kept].tokens * (deepest.carrier == deepest.kept < newest)
+    allowed = limits.allowed(history.tokens(newest), earlier)
+    business = state_line(extras, policy, previous, history.turn)
+    return Draft(
+        history, policy, extras, limits, _timeline(previous, extras, policy, deepest), deepest, allowed, business
+    )
+
+
+def note_builder_for(
+    request: Request, history: History, state: State, policy: Policy, extras: Extras
+) -> NoteBuilder | None:
+    """The one that a plan which ended in `state` had for its newest message."""
+    if state.fold is None or (deepest := next(cuts(history), None)) is None:
+        return None
+    limits = limits_for(policy, extras, request.fixed_tokens(history.encoding), request.output_tokens)
+    before = replace(state, notes=tuple(note for note in state.notes if note.message != deepest.carrier))
+    return NoteBuilder(draft_of(history, before, policy, extras, limits, deepest), before)
 
 
 def carry_on(request: Request, history: History, previous: State, extras: Extras, reason: str) -> Plan:

@@ -107,8 +107,8 @@ class Profile:
         """The lasting statements that still hold. One that corrects a lasting statement lasts too."""
         ledger, first = self.ledger(policy), self.expired(policy, now)
         known = self.history.memo.furthest((_Lasting, policy.fingerprint), len(self.history), _Lasting(0, 0, ()))
-        new = (item for item in ledger.items[known.items :] if lasts(item.said, self.history.messages[item.message]))
-        known = _Lasting(len(self.history), len(ledger.items), (*known.numbers, *(item.number for item in new)))
+        fresh = (item for item in ledger.items[known.items :] if lasts(item.said, self.history.messages[item.message]))
+        known = _Lasting(len(self.history), len(ledger.items), (*known.numbers, *(item.number for item in fresh)))
         self.history.memo.put((_Lasting, policy.fingerprint), known)
         lasting = set(known.numbers)
         for change in ledger.changes:

@@ -160,7 +160,8 @@ def index_of(history: History, end: int) -> Index:
 
 def passage_texts(history: History, end: int) -> list[str]:
     """In the order of the index."""
-    return [m.quotable[p.start : p.end] for m in history.messages[:end] for p in passages(m)]
+    read = (history.messages[at] for at in history.read_between(0, end))
+    return [message.quotable[each.start : each.end] for message in read for each in passages(message)]
 
 
 def sender_code(name: str) -> int:
@@ -169,7 +170,7 @@ def sender_code(name: str) -> int:
 
 def _part(history: History, start: int, end: int, first: int) -> Index:
     rows, texts, terms, senders = [], [], bytearray(), Counter[str]()
-    for at in range(start, end):
+    for at in history.read_between(start, end):
         message, (own_start, own_end) = history.messages[at], own_span(history, at)
         whole, role = message.quotable, {"user": USER, "assistant": ASSISTANT}.get(message.role, OTHER)
         senders.update(filter(None, [sender := sender_of(message)]))

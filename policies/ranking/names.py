@@ -118,7 +118,7 @@ _EMPTY = Names(0, np.zeros((7, 0), np.int64))
 def names_of(history: History, end: int) -> Names:
     names = history.memo.furthest(Names, end, _EMPTY)
     if names.end < end:
-        tables = [_own_mentions(history, at) for at in range(names.end, end)]
+        tables = [_own_mentions(history, at) for at in history.read_between(names.end, end)]
         table = np.concatenate([names.table, *tables], axis=1)
         names = Names(end, table[:, np.argsort(table[_CODE], kind="stable")])
         history.memo.put(Names, names)

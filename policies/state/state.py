@@ -13,6 +13,8 @@ from ctxfold.policies.state.lines import Line
 from ctxfold.policies.state.render import texts_around
 from ctxfold.policies.text.names import name_codes
 
+REMEMBERED_FOLDS = 500
+
 
 class Shared(Struct, frozen=True, dict=True):
     """A part that many states hold, and that the log therefore keeps as a piece of its own."""
@@ -51,6 +53,7 @@ class Fold(Shared, frozen=True):
     unpinned: int = 0  # pins that did not fit
     opening_kept: int = msgspec.field(default=0, name="anchor")
     pinned: tuple[int, ...] = ()
+    earlier: tuple[tuple[int, int], ...] = ()  # `kept` and `seen` of the latest folds before it
 
     @property
     def cut(self) -> Cut:

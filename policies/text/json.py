@@ -1,6 +1,7 @@
 """JSON as clients and servers really send it."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ MAX_DEPTH = 128
 MAX_VALUES = 200_000
 
 _UNPACKED_CHARS = 1 << 20
+_ESCAPES = re.compile(r"\\?((?:\\u(?!00[0-9])[0-9a-fA-F]{4})+)")
 
 
 class BadRequest(ValueError):
@@ -95,3 +97,8 @@ def plain_text(value: object) -> str:
     if isinstance(value, list):
         return "[" + ", ".join(map(plain_text, value)) + "]"
     return unpacked(printable(value)) if isinstance(value, str) else json.dumps(value)
+
+
+def unescaped(text: str) -> str:
+    """With the characters beyond ASCII that JSON wrote as escapes. All else stays as it is."""
+    return _ESCAPES.sub(lambda found: printable(json.loads(f'"{found[1]}"')), text) if "\\u" in text else text

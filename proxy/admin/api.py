@@ -5,19 +5,18 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from ctxfold.policies.text.json import dump
 from ctxfold.proxy.admin import query
+from ctxfold.proxy.admin.searching import searched
 from ctxfold.proxy.audit.documents import as_document
 from ctxfold.proxy.common.offload import offload
 from ctxfold.proxy.server.services import SERVICES
 from ctxfold.storage.records import read_record
-from ctxfold.storage.search import find_requests
 
 _DEFAULT_ROWS, _MOST_ROWS = 50, 1000
 
 
 async def list_requests(request: web.Request) -> web.Response:
     limit = query.number(request, "limit", 1, _MOST_ROWS) or _DEFAULT_ROWS
-    database = request.app[SERVICES].database
-    page = await database.read(find_requests, query.search(request), query.number(request, "before"), limit)
+    page = await searched(request, limit)
     return web.Response(body=dump({"data": page.rows, "next": page.next}), content_type="application/json")
 
 

@@ -3,14 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
-from ctxfold.policies.explain.explanation import MessageFate, Part
-from ctxfold.policies.planning.fold import CACHE_MINIMUM
+from ctxfold.policies.explain.provenance import MessageFate, Part
+from ctxfold.policies.planning.budget import CACHE_MINIMUM
 from ctxfold.storage.rows import Row
 
 _MOST_TURN_LABELS = 6
+_MOST_TARGETS = 10
 # Layers that share a colour and a name.
 _FAMILIES = {
     "tools": "instructions",
@@ -30,9 +31,18 @@ class Point(NamedTuple):
     cache: Literal["hit", "cacheable", ""]
 
 
+class Target(NamedTuple):
+    """A stretch that is wide enough to hit. It opens its last fold, or else its last request."""
+
+    x: float
+    width: float
+    row: Row
+    ids: list[str]
+
+
 class Chart(NamedTuple):
     points: list[Point]
-    step: float  # the width of one request
+    targets: list[Target]
     token_ticks: list[tuple[float, int]]
     turn_ticks: list[tuple[float, int]]
     budget: float | None
@@ -76,7 +86,15 @@ def chart_of(rows: Sequence[Row]) -> Chart | None:
     # A tool loop is many requests in one turn.
     turns = [(next(same).x, turn) for turn, same in groupby(labelled, lambda point: point.row["turn"])]
     shown_budget = height(budget) if budget and budget <= ticks[-1] else None
-    return Chart(points, round(step, 3), [(height(tokens), tokens) for tokens in ticks], turns, shown_budget)
+    edges = sorted({len(rows) * part // _MOST_TARGETS for part in range(_MOST_TARGETS + 1)})
+    stretches = ((start, rows[start:end]) for start, end in pairwise(edges))
+    targets = [
+        Target(
+            round(at * step, 3), round(len(some) * step, 3), max(some, key=_by_interest), [row["id"] for row in some]
+        )
+        for at, some in stretches
+    ]
+    return Chart(points, targets, [(height(tokens), tokens) for tokens in ticks], turns, shown_budget)
 
 
 def composition(parts: Iterable[Part | MessageFate], by: Literal["layer", "fate"]) -> list[Slice]:
@@ -90,6 +108,10 @@ def composition(parts: Iterable[Part | MessageFate], by: Literal["layer", "fate"
         slices.append(Slice(name, count, round(x, 2), round(width, 2)))
         x += width
     return slices
+
+
+def _by_interest(row: Row) -> tuple[bool, int]:
+    return row["action"] == "folded", row["seq"]
 
 
 def _cache_use(row: Row) -> Literal["hit", "cacheable", ""]:

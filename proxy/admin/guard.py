@@ -1,6 +1,7 @@
 """Who may read prompts, and the headers that keep a browser from leaking them."""
 
 import hmac
+import re
 from collections.abc import Awaitable, Callable
 from hashlib import sha256
 
@@ -9,10 +10,11 @@ from aiohttp.typedefs import Handler
 
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.server.services import SERVICES
+from ctxfold.storage.opening import is_url
 from ctxfold.storage.pieces import Damaged
 from ctxfold.storage.records import NotFound
 
-ErrorPage = Callable[[ApiError], Awaitable[web.Response]]
+ErrorPage = Callable[[ApiError, str], Awaitable[web.Response]]
 
 HEADERS = {
     # No script at all. Without 'self' under img-src, the browser does not ask the upstream for /favicon.ico either.
@@ -47,9 +49,31 @@ def sign_in_form(error_page: ErrorPage) -> Handler:
             token = (await request.post()).get("token", "")
         except (ValueError, LookupError):
             raise ApiError(400, "invalid_request", "The form cannot be read.") from None
-        return _signed_in(request, str(token).strip())
+        # People paste the whole link that was printed.
+        link = re.search(r"https?://\S*[?&]token=([^\s&]+)", str(token))
+        return _signed_in(request, link[1] if link else str(token).strip())
 
     return _answering(posted, error_page)
+
+
+async def sign_out(request: web.Request) -> web.Response:
+    response = web.Response(status=303, headers={**HEADERS, "location": "/ctxfold/ui/"})
+    if _is_operator(request):  # another site's form comes without the cookie
+        response.del_cookie(_cookie(request.app[SERVICES].admin_token)[0], path="/ctxfold")
+    return response
+
+
+def _token_place(request: web.Request) -> str:
+    """In general words, since anyone can read this."""
+    config = request.app[SERVICES].config
+    if config.admin_token:
+        return "It is the value of admin_token in the server's configuration."
+    kept = (
+        "~/.local/state/ctxfold/admin.token"
+        if is_url(config.db)
+        else "a file named like the database, with .token added"
+    )
+    return f"The server prints a link with it at its first start, and keeps it in {kept}."
 
 
 def _answering(handler: Handler, error_page: ErrorPage | None) -> Handler:
@@ -58,7 +82,7 @@ def _answering(handler: Handler, error_page: ErrorPage | None) -> Handler:
             response = await handler(request)
         except (ApiError, NotFound, Damaged) as error:
             failure = _as_api_error(error)
-            response = await error_page(failure) if error_page else failure.response()
+            response = await error_page(failure, _token_place(request)) if error_page else failure.response()
         response.headers.update(HEADERS)
         return response
 
@@ -87,7 +111,7 @@ def _signed_in(request: web.Request, offered: str) -> web.Response:
         raise _refusal("That is not the admin token.")
     response = web.Response(status=303, headers={"location": str(request.rel_url.without_query_params("token"))})
     is_https = request.secure or request.headers.get("x-forwarded-proto") == "https"
-    # Lax, or a link from a ticket or a chat would arrive signed out. No route that takes the cookie changes anything.
+    # Lax, or a link from a ticket or a chat would arrive signed out. No route that takes the cookie changes the log.
     response.set_cookie(*_cookie(token), path="/ctxfold", httponly=True, samesite="Lax", secure=is_https)
     return response
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
-from ctxfold.policies.explain.explanation import Explanation, MessageFate, Part
+from ctxfold.policies.explain.provenance import Explanation, MessageFate, Part
 
 T = TypeVar("T")
 
@@ -37,14 +37,21 @@ class Said(NamedTuple):
     excerpt: Excerpt
 
 
-def paged(items: Sequence[T], number: int) -> Paged[T]:
-    count = max(1, -(-len(items) // PAGE_ITEMS))
+def paged(items: Sequence[T], number: int, size: int = PAGE_ITEMS) -> Paged[T]:
+    count = max(1, -(-len(items) // size))
     number = min(number, count)
-    return Paged(items[(number - 1) * PAGE_ITEMS : number * PAGE_ITEMS], number, count)
+    return Paged(items[(number - 1) * size : number * size], number, count)
 
 
-def page_of(position: int) -> int:
-    return position // PAGE_ITEMS + 1
+def paged_back(items: Sequence[T], number: int) -> Paged[T]:
+    """Page 1 has the last items."""
+    page = paged(items[::-1], number)
+    return page._replace(items=page.items[::-1])
+
+
+def page_of(position: int, count: int) -> int:
+    """Under `paged_back`."""
+    return max(0, count - 1 - position) // PAGE_ITEMS + 1
 
 
 def excerpt(text: str, quotes: Iterable[Part] = (), *, whole: bool = False) -> Excerpt:

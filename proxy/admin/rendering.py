@@ -9,10 +9,12 @@ from urllib.parse import urlencode
 from aiohttp import web
 
 from ctxfold.policies import ENGINE_VERSION
+from ctxfold.policies.explain.explanation import line_part
 from ctxfold.policies.upgrades import heading
 from ctxfold.proxy.admin import chart, panes
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.common.offload import offload
+from ctxfold.proxy.costs.spend import basis_in_words
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -29,8 +31,8 @@ async def page(template: str, query: Mapping[str, str], **values: Any) -> web.Re
     return web.Response(body=await offload(render), content_type="text/html", charset="utf-8")
 
 
-async def error_page(error: ApiError) -> web.Response:
-    response = await page("error", {}, status=error.status, message=str(error))
+async def error_page(error: ApiError, token_place: str = "") -> web.Response:
+    response = await page("error", {}, status=error.status, message=str(error), token_place=token_place)
     response.set_status(error.status)
     response.headers.update(error.headers)
     return response
@@ -45,6 +47,19 @@ def url(path: str, *kept: Mapping[str, object], **changed: object) -> str:
     merged = {name: value for mapping in (*kept, changed) for name, value in mapping.items()}
     query = urlencode({name: value for name, value in merged.items() if value not in (None, "")}, errors="replace")
     return f"{ROOT}{path}?{query}" if query else ROOT + path
+
+
+def redirect(location: str) -> web.Response:
+    return web.Response(status=303, headers={"location": location})
+
+
+def short_id(name: str) -> str:
+    """Ids that are made by a program often differ only at their end."""
+    return name if len(name) <= 30 else f"{name[:12]}…{name[-17:]}"
+
+
+def amount(money: float | None) -> str:
+    return "–" if money is None else f"{money:,.2f}" if abs(money) >= 0.1 else f"{money:.4f}"
 
 
 def compact(tokens: int) -> str:
@@ -70,7 +85,14 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters |= {"n": "{:,.0f}".format, "moment": moment, "compact": compact, "family": chart.family}
-    helpers = (url, heading, chart.composition, panes.excerpt, panes.by_block, panes.page_of)
+    environment.filters |= {
+        "n": "{:,.0f}".format,
+        "moment": moment,
+        "compact": compact,
+        "family": chart.family,
+        "short_id": short_id,
+        "amount": amount,
+    }
+    helpers = (url, heading, chart.composition, panes.excerpt, panes.by_block, basis_in_words, line_part)
     environment.globals |= {helper.__name__: helper for helper in helpers} | {"ENGINE_VERSION": ENGINE_VERSION}
     return environment

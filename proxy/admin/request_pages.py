@@ -1,13 +1,14 @@
 """The inspector's views of one request: its prompt, its facts, its snapshots, and a what-if."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from aiohttp import web
 
-from ctxfold.policies.explain.explanation import Explanation, Fact, explain_plan
-from ctxfold.policies.explain.find import find
+from ctxfold.policies.explain.explanation import explain_plan
+from ctxfold.policies.explain.provenance import Explanation, Fact, Part
 from ctxfold.policies.planning.fold import MessageTooLong
 from ctxfold.policies.planning.offline import Planned
 from ctxfold.policies.settings.policy import Policy
@@ -16,12 +17,14 @@ from ctxfold.proxy.admin import panes, query
 from ctxfold.proxy.admin.chart import chart_of
 from ctxfold.proxy.admin.readers import READERS
 from ctxfold.proxy.admin.rendering import page
-from ctxfold.proxy.audit.logged import Reader, caveats, explain_record
+from ctxfold.proxy.audit.diff import held_only_by
+from ctxfold.proxy.audit.logged import Reader, caveats, explain_record, find_in, logged_parts
 from ctxfold.proxy.audit.replay import at_logged_budget, what_if
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.common.offload import offload
 from ctxfold.proxy.server.services import SERVICES
 from ctxfold.storage.records import NotFound, Record, read_record
+from ctxfold.storage.rows import Row
 from ctxfold.storage.search import requests_around
 from ctxfold.storage.sessions import read_session
 
@@ -32,11 +35,18 @@ _CHART_ROWS = 200
 class Viewed:
     request: web.Request
     record: Record
-    explanation: Explanation | None  # None once the prompt has been erased
+    explanation: Explanation | None  # None where the prompt has been erased, or there was none
+    neighbours: list[Row]  # the session's chat requests around it
+
+    @property
+    def previous(self) -> Row | None:
+        return next((row for row in reversed(self.neighbours) if row["seq"] < self.record.row["seq"]), None)
 
     async def show(self, view: str, **values: Any) -> web.Response:
         record = self.record
         shared = {"row": record.row, "record": record, "explanation": self.explanation, "view": view}
+        following = next((row for row in self.neighbours if row["seq"] > record.row["seq"]), None)
+        values |= {"previous": self.previous, "following": following}
         notices = await offload(caveats, record)
         return await page(
             view if self.explanation else "erased", self.request.query, notices=notices, **shared, **values
@@ -52,24 +62,42 @@ async def prompt(request: web.Request) -> web.Response:
     if explanation is None:
         return await viewed.show("prompt")
     focus, phrase = query.number(request, "message"), query.text(request, "find").strip()
-    received = panes.paged(explanation.messages, viewed.page_number() if focus is None else panes.page_of(focus))
-    neighbours = await request.app[SERVICES].database.read(requests_around, record.row, _CHART_ROWS)
+    number = viewed.page_number() if focus is None else panes.page_of(focus, len(explanation.messages))
+    received, finding = (
+        panes.paged_back(explanation.messages, number),
+        partial(find_in, explanation=explanation, phrase=phrase),
+    )
     return await viewed.show(
         "prompt",
-        chart=chart_of(neighbours),
+        chart=chart_of(viewed.neighbours),
         received=received,
         stretches=panes.stretches(explanation, received.items, focus),
         sent=panes.paged(explanation.parts, viewed.page_number("sent")),
-        finding=await offload(find, explanation, phrase) if phrase else None,
+        finding=await request.app[READERS].run(finding, record) if phrase else None,
         reply=None if record.reply is None else await offload(record.format.reply_text, record.reply),
     )
 
 
+async def changes(request: web.Request) -> web.Response:
+    """What entered and left the prompt since the session's previous request."""
+    viewed, before = await _viewed(request), None
+    if viewed.explanation and viewed.previous:
+        earlier = await request.app[SERVICES].database.read(read_record, viewed.previous["id"])
+        before = await request.app[READERS].run(logged_parts, earlier) if earlier.sent is not None else None
+    differences = _differences(viewed, before, viewed.explanation.parts) if viewed.explanation and before else None
+    return await viewed.show("changes", differences=differences)
+
+
 async def facts(request: web.Request) -> web.Response:
     viewed, state = await _viewed(request), query.text(request, "state")
-    every = viewed.explanation.facts if viewed.explanation else []
+    words = query.text(request, "q").casefold().split()
+    every = (
+        [fact for fact in viewed.explanation.facts if all(word in fact.text.casefold() for word in words)]
+        if viewed.explanation
+        else []
+    )
     chosen = sorted((fact for fact in every if state in ("", fact.state)), key=_by_standing)
-    return await viewed.show("facts", facts=panes.paged(chosen, viewed.page_number()))
+    return await viewed.show("facts", matching=every, facts=panes.paged(chosen, viewed.page_number()))
 
 
 async def snapshots(request: web.Request) -> web.Response:
@@ -94,8 +122,7 @@ async def under_another_policy(request: web.Request) -> web.Response:
             values |= {
                 "other": other,
                 "plan": replayed.plan,
-                "lost": _held_only_by(viewed.explanation, other),
-                "gained": _held_only_by(other, viewed.explanation),
+                "differences": _differences(viewed, viewed.explanation.parts, other.parts),
                 "sent": panes.paged(viewed.explanation.parts, viewed.page_number("sent")),
                 "planned": panes.paged(other.parts, viewed.page_number()),
             }
@@ -108,25 +135,32 @@ async def body(request: web.Request) -> web.Response:
     chosen = {"received": record.received, "sent": record.sent, "reply": record.reply}[request.match_info["body"]]
     if chosen is None:
         raise NotFound("this request has no such body: it was erased, or no reply came")
-    return web.Response(body=chosen, content_type="text/plain", charset="utf-8")
+    name = f"{record.row['id']}-{request.match_info['body']}.json"
+    headers = {"content-disposition": f'attachment; filename="{name}"'} if "download" in request.query else {}
+    return web.Response(body=chosen, content_type="text/plain", charset="utf-8", headers=headers)
 
 
 async def _viewed(request: web.Request) -> Viewed:
     record = await request.app[SERVICES].database.read(read_record, request.match_info["id"])
-    return Viewed(request, record, await request.app[READERS].run(explain_record, record))
+    neighbours = await request.app[SERVICES].database.read(requests_around, record.row, _CHART_ROWS)
+    return Viewed(request, record, await request.app[READERS].run(explain_record, record), neighbours)
+
+
+def _differences(viewed: Viewed, before: Sequence[Part], after: Sequence[Part]) -> dict[str, Any]:
+    sides = {"left": held_only_by(before, after), "entered": held_only_by(after, before)}
+    return {
+        name: {
+            "count": len(parts),
+            "tokens": sum(part.tokens for part in parts),
+            "page": panes.paged(parts, viewed.page_number(name)),
+        }
+        for name, parts in sides.items()
+    }
 
 
 def _what_if(policy: Policy, record: Record, reader: Reader) -> tuple[Planned, Explanation]:
     replayed = what_if(record, at_logged_budget(policy, reader.policy(record)), reader)
     return replayed, explain_plan(replayed)
-
-
-def _held_only_by(one: Explanation, other: Explanation) -> list[Fact]:
-    """Current facts and rules that the first prompt holds and the second does not."""
-    held = {fact.id for fact in other.facts if fact.place}
-    whole = {message.message for message in other.messages if message.fate == "kept"}
-    current = (fact for fact in one.facts if fact.kind in ("fact", "rule") and fact.state != "discarded")
-    return sorted((f for f in current if f.place and f.id not in held and f.message not in whole), key=_by_standing)
 
 
 def _by_standing(fact: Fact) -> tuple[bool, bool, int, int]:

@@ -1,13 +1,23 @@
 """From a logged record back to the arguments of its plan, and to its explanation."""
 
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from ctxfold.models import load_model
 from ctxfold.policies import ENGINE_VERSION
 from ctxfold.policies.caching import Lru
 from ctxfold.policies.conversation.cache import HistoryCache
 from ctxfold.policies.conversation.history import History
-from ctxfold.policies.explain.explanation import Explanation, explain
+from ctxfold.policies.conversation.message import Message, read_abridged
+from ctxfold.policies.explain.explanation import explain, prompt_parts
+from ctxfold.policies.explain.find import Finding, find
+from ctxfold.policies.explain.provenance import Explanation, Part
 from ctxfold.policies.planning.arguments import Arguments
 from ctxfold.policies.settings.policy import Policy, policy_from_text
+from ctxfold.policies.settings.schema import SettingsError
 from ctxfold.policies.state.state import State
+from ctxfold.policies.text.json import BadRequest, read_object
 from ctxfold.storage.records import Record
 
 _CACHE_BYTES = 256 << 20
@@ -41,7 +51,7 @@ class Reader:
 
 
 def was_planned(record: Record) -> bool:
-    return record.row["kind"] != "summary" and record.row["action"] not in (*_SENT_WHOLE, "carried")
+    return record.row["kind"] not in ("summary", "refused") and record.row["action"] not in (*_SENT_WHOLE, "carried")
 
 
 def prompt_source(record: Record, reader: Reader) -> tuple[Arguments, State]:
@@ -52,16 +62,49 @@ def prompt_source(record: Record, reader: Reader) -> tuple[Arguments, State]:
 
 
 def explain_record(record: Record, reader: Reader | None = None) -> Explanation | None:
-    """None when the prompt has been erased. In shadow mode it explains the plan, which was not sent."""
-    if record.manifest.erased:
+    """None when there is no prompt. In shadow mode it explains the plan, which was not sent."""
+    if record.sent is None:
         return None
     (request, history, policy), state = prompt_source(record, reader or Reader())
     return explain(request, history, state, policy, record.extras)
 
 
+def logged_parts(record: Record, reader: Reader) -> list[Part]:
+    (request, history, _), state = prompt_source(record, reader)
+    return list(prompt_parts(request, history, state))
+
+
+def find_in(record: Record, reader: Reader, explanation: Explanation, phrase: str) -> Finding:
+    from ctxfold.policies.planning.plan import note_builder_for  # the planner is slow to import
+
+    (request, history, policy), state = prompt_source(record, reader)
+    extras = replace(record.extras, embedder=embedder_for(policy))
+    return find(explanation, phrase, note_builder_for(request, history, state, policy, extras))
+
+
+def saw_everything(record: Record) -> bool:
+    """Whether the logged reply was written with the whole history in view."""
+    return record.row["action"] == "shadowed" or (record.row["action"] != "relayed" and record.state.fold is None)
+
+
+def reply_of(record: Record) -> list[Message]:
+    with suppress(BadRequest):
+        raws = record.format.reply_messages(read_object(record.reply or b""))
+        return [read_abridged(record.format, raw, len) for raw in raws]
+    return []
+
+
+def embedder_for(policy: Policy) -> str:
+    with suppress(SettingsError):
+        return load_model(policy.recall.model) if policy.recall.model else ""
+    return ""
+
+
 def caveats(record: Record) -> list[str]:
     """What a reader has to know about this record, in whole sentences."""
     row, manifest = record.row, record.manifest
+    if row["kind"] == "refused":
+        return ["ctxfold refused this request itself. Nothing was sent, and its body is not kept."]
     added = len(record.history) - len(record.format.read_request(record.received).conversation)
     cases = [
         (manifest.erased, "The prompt quoted something that has since been erased, so it cannot be rebuilt."),

@@ -1,21 +1,18 @@
 """Planning one logged request again: under its own policy, or under another."""
 
 import hashlib
-from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from ctxfold.models import load_model
 from ctxfold.policies import ENGINE_VERSION
 from ctxfold.policies.planning.fold import MessageTooLong
 from ctxfold.policies.planning.offline import Planned
 from ctxfold.policies.settings.policy import Policy
-from ctxfold.policies.settings.schema import SettingsError
 from ctxfold.policies.state.extras import Extras
 from ctxfold.policies.state.state import State
 from ctxfold.policies.upgrades import upgraded_lines
-from ctxfold.proxy.audit.logged import Reader, was_planned
+from ctxfold.proxy.audit.logged import Reader, embedder_for, was_planned
 from ctxfold.storage.records import Record
 
 ReplayOutcome = Literal["same", "different", "older", "erased", "unplanned"]
@@ -75,12 +72,6 @@ def extras_under(record: Record, policy: Policy) -> Extras:
         summaries=tuple(replace(each, facts=upgraded_lines(each.facts, engine)) for each in extras.summaries),
     )
     return extras if policy.profile.enabled else replace(extras, profile=(), lapsed=())
-
-
-def embedder_for(policy: Policy) -> str:
-    with suppress(SettingsError):
-        return load_model(policy.recall.model) if policy.recall.model else ""
-    return ""
 
 
 def at_logged_budget(policy: Policy, logged: Policy) -> Policy:

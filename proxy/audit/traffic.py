@@ -1,30 +1,27 @@
 """Replaying many logged requests, oldest first."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctxfold.policies.conversation.history import History
-from ctxfold.policies.extraction.items import Item
-from ctxfold.policies.extraction.ledger import ledger_of
-from ctxfold.policies.planning.arguments import Arguments
+from ctxfold.policies.explain.loss import Loss, taken_values
 from ctxfold.policies.planning.fold import MessageTooLong
 from ctxfold.policies.planning.offline import OfflinePlanner
 from ctxfold.policies.settings.policy import Policy
-from ctxfold.policies.state.state import State
-from ctxfold.proxy.audit.cost import Bill, Rates, cache_pieces
-from ctxfold.proxy.audit.logged import Reader, was_planned
+from ctxfold.policies.state.state import Block, Fold, State
+from ctxfold.proxy.audit.logged import Reader, reply_of, saw_everything, was_planned
 from ctxfold.proxy.audit.replay import check, extras_under
+from ctxfold.proxy.costs.prices import PriceList
+from ctxfold.proxy.costs.spend import Accountant, Priced, Prompt, Spend
 from ctxfold.storage.pieces import Damaged
 from ctxfold.storage.records import Record
 from ctxfold.storage.rows import Row
 from ctxfold.storage.states import LABEL_PREFIX
+from ctxfold.storage.stats import figures_of
 
 # A policy to compare, given the logged one: `--budget` alone changes only that.
 Variant = Callable[[Policy], Policy]
-
-_KEY_IMPORTANCE = 60
 
 
 class Recheck:
@@ -42,100 +39,98 @@ class Recheck:
             self.faults.append({"id": row["id"], "outcome": outcome, "cause": cause})
 
 
-def key_facts(arguments: Arguments) -> list[Item]:
-    """The user's own rules and important facts that nothing has corrected, withdrawn or repeated."""
-    ledger = ledger_of(arguments.history, len(arguments.history), arguments.policy)
-    return [
-        item
-        for item in ledger.items
-        if item.importance >= _KEY_IMPORTANCE and item.said.own and item.said.kind in ("fact", "rule")
-        if item.number not in ledger.changed and item.number not in ledger.repeated
-    ]
-
-
-def facts_held(facts: Sequence[Item], source: History, history: History, state: State) -> list[Item]:
-    """Those of `facts`, stated in `source`, that the prompt of `history` and `state` holds word for word."""
-    whole = {history.messages[at].digest for at in state.positions(history)}
-    quoted: dict[int, str] = defaultdict(str)
-    for block in state.blocks:
-        for line in block.lines:
-            quoted[line.message] += f"{line.text}\n"
-    return [f for f in facts if source.messages[f.message].digest in whole or f.said.text in quoted[f.message]]
-
-
 @dataclass
 class _Side:
     name: str
-    bill: Bill
+    spend: Spend = field(default_factory=Spend)
+    loss: Loss = field(default_factory=Loss)
     folds: int = 0
     refused: int = 0
-    facts: int = 0
-    facts_held: int = 0
     budgets: set[int | None] = field(default_factory=set)
+
+    def result(self) -> dict[str, Any]:
+        figures = self.spend.figures()
+        return {
+            "policy": self.name,
+            "budgets": sorted(filter(None, self.budgets)),
+            "requests": self.spend.calls,
+            "refused": self.refused,
+            "folds": self.folds,
+            "tokens": self.spend.tokens_sent,
+            "cost": figures["billed"],
+            "money": figures["cost"],
+            "cost_ratio": self.spend.cost_ratio,
+            "values": self.loss.taken,
+            "values_kept": self.loss.share_kept,
+            "misses": self.loss.listed(),
+        }
 
 
 class Comparison:
     """The same traffic with its full history, as it was logged, and under each variant."""
 
-    def __init__(self, variants: Sequence[tuple[str, Variant]], rates: Rates) -> None:
-        self._reader = Reader()
-        self._full, self._logged = _Side("full history", Bill(rates)), _Side("as logged", Bill(rates))
-        self._variants = [(variant, OfflinePlanner(), _Side(name, Bill(rates))) for name, variant in variants]
+    def __init__(self, variants: Sequence[tuple[str, Variant]], prices: PriceList) -> None:
+        self._reader, self.accountant = Reader(), Accountant(prices)
+        self._full, self._logged = _Side("full history"), _Side("as logged")
+        self._variants = [(variant, OfflinePlanner(), _Side(name)) for name, variant in variants]
         self.skipped: Counter[str] = Counter()
+        self.models: set[str] = set()
 
     def visit(self, row: Row, record: Record | Damaged) -> None:
-        if isinstance(record, Damaged):
-            self.skipped["damaged"] += 1
-        elif record.manifest.erased:
-            self.skipped["erased"] += 1
-        elif not was_planned(record):
-            self.skipped["unplanned"] += 1
-        elif row["attempt"] > 1:  # the client asked once
-            self.skipped["retried"] += 1
-        else:
-            self._compare(record)
+        """Every billed call counts, as it does in `stats`. One that cannot be planned again counts as it was logged."""
+        priced = self.accountant.logged(figures_of(row))
+        if priced is None:
+            self.skipped["damaged" if isinstance(record, Damaged) else "failed"] += 1
+            return
+        self.models.add(row["model"])
+        self._logged.spend += priced.spend
+        self._logged.folds += row["action"] == "folded"
+        if row["kind"] != "summary":
+            self._full.spend += self.accountant.instead(priced, priced.whole)
+        if (
+            isinstance(record, Record)
+            and record.sent is not None
+            and was_planned(record)
+            and row["action"] != "relayed"
+        ):
+            self._compare(record, priced)
+            return
+        self.skipped[
+            "damaged" if isinstance(record, Damaged) else "erased" if record.manifest.erased else "unplanned"
+        ] += 1
+        for *_, side in self._variants:
+            side.spend += priced.spend
 
     def results(self) -> list[dict[str, Any]]:
-        full = self._full.bill
-        return [
-            {
-                "policy": side.name,
-                "budgets": sorted(filter(None, side.budgets)),
-                "requests": side.bill.requests,
-                "refused": side.refused,
-                "folds": side.folds,
-                "tokens": side.bill.tokens,
-                "cost": round(side.bill.cost),
-                "cost_ratio": side.bill.cost / full.cost if full.cost else None,
-                "facts_kept": side.facts_held / side.facts if side.facts else None,
-            }
-            for side in (self._full, self._logged, *(side for *_, side in self._variants))
-        ]
+        return [side.result() for side in (self._full, self._logged, *(side for *_, side in self._variants))]
 
-    def _compare(self, record: Record) -> None:
-        row, logged = record.row, self._reader.arguments(record)
-        facts = key_facts(logged)
-
-        def add(side: _Side, arguments: Arguments, state: State, tokens: int, action: str) -> None:
-            side.bill.add(cache_pieces(arguments.request, arguments.history, state), tokens)
-            side.folds += action == "folded"
-            side.facts += len(facts)
-            side.facts_held += len(facts_held(facts, logged.history, arguments.history, state))
-
-        add(self._full, logged, State(), row["tokens_in"], "passed")
-        self._logged.budgets.add(logged.policy.budget.tokens)
-        sent = State() if row["action"] == "shadowed" else record.state
-        add(self._logged, logged, sent, row["tokens_sent"], row["action"])
+    def _compare(self, record: Record, priced: Priced) -> None:
+        row, (request, history, logged) = record.row, self._reader.arguments(record)
+        taken = taken_values(request, history, reply_of(record)) if saw_everything(record) else []
+        self._logged.budgets.add(logged.budget.tokens)
+        for side in (self._full, self._logged):
+            side.loss.add(taken, history, State(), row["id"])
         for variant, planner, side in self._variants:
-            policy = variant(logged.policy)
+            policy = variant(logged)
             arguments = self._reader.arguments(record, policy)
             side.budgets.add(policy.budget.tokens)
             try:
-                plan = planner.plan(arguments, extras_under(record, policy), _scope(record)).plan
+                planned = planner.plan(arguments, extras_under(record, policy), _scope(record))
             except MessageTooLong:
                 side.refused += 1
-            else:
-                add(side, arguments, plan.state, plan.tokens_sent, plan.action)
+                continue
+            plan, new_tokens = planned.plan, row["tokens_in"] - row["reused_in"]
+            side.spend += self.accountant.instead(
+                priced, Prompt(plan.tokens_sent, plan.reused_tokens(planned.previous, new_tokens))
+            )
+            side.folds += plan.action == "folded"
+            # A policy without strategies gets none of a session's stored messages.
+            supplied = len(history) - len(arguments.history)
+            side.loss.add(taken, history, _without_first(supplied) if supplied else plan.state, row["id"])
+
+
+def _without_first(count: int) -> State:
+    return State(Fold(Block("memory", count, (), 0), count, count, ""))
 
 
 def _scope(record: Record) -> Hashable:

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from ctxfold.policies.explain.explanation import Explanation, Fact, Part
-from ctxfold.policies.explain.find import Finding, find
-from ctxfold.proxy.audit.logged import caveats, explain_record
+from ctxfold.policies.explain.find import Finding
+from ctxfold.policies.explain.provenance import Explanation, Fact, Part
+from ctxfold.proxy.audit.logged import Reader, caveats, explain_record, find_in
 from ctxfold.proxy.common.terminal import moment, print_json, print_table, say, shortened
 from ctxfold.storage.records import Record
 from ctxfold.storage.rows import columns
@@ -14,8 +14,9 @@ _TEXT_WIDTH = 100
 
 
 def print_explanation(record: Record, phrase: str | None, *, ledger: bool, as_json: bool) -> None:
-    explanation = explain_record(record)
-    finding = find(explanation, phrase) if explanation and phrase else None
+    reader = Reader()
+    explanation = explain_record(record, reader)
+    finding = find_in(record, reader, explanation, phrase) if explanation and phrase else None
     if as_json:
         header = columns(record.row, *_HEADER)
         header |= {"reason": record.manifest.reason, "erased": record.manifest.erased, "caveats": caveats(record)}
@@ -113,3 +114,5 @@ def _print_finding(finding: Finding) -> None:
         if occurrences:
             rows = ((s.turn, s.where, s.reason, f"{s.speaker}: {s.excerpt}") for s in occurrences)
             print_table(("turn", column, "reason", "text"), rows)
+    if unrecalled := [each for each in finding.in_history if each.not_recalled]:
+        say("\n" + "\n".join(f"Turn {each.turn} was not recalled: {each.not_recalled}." for each in unrecalled))

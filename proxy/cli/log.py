@@ -83,6 +83,8 @@ def show(
     record = with_log(config, db, lambda database, _: database.read(read_record, request_id))
     if raw or original:
         body = record.received if original else record.sent
+        if record.row["kind"] == "refused":
+            raise NotFound("this request was refused, and its body is not kept")
         if body is None:
             raise NotFound(
                 "this prompt quoted something that has since been erased; --original shows what was received"
@@ -154,7 +156,8 @@ def _print_record(record: "Record") -> None:
         if value is not None and name not in ("seq", "preview"):
             say(f"{name:<19}{shortened(str(value), 500)}")
     if record.sent is None:
-        say("\nThe prompt quoted something that has since been erased.")
+        is_erased = record.manifest.erased
+        say("\nThe prompt quoted something that has since been erased." if is_erased else "\nNothing was sent.")
     else:
         sent = record.format.read_request(record.sent)
         for role, text in map(record.format.readable, (*sent.system, *map(bytes, sent.conversation))):

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from ctxfold.policies.explain.explanation import Part, parts_of, prompt_parts
+from ctxfold.policies.explain.explanation import parts_of
+from ctxfold.policies.explain.provenance import Part
 from ctxfold.policies.planning.fold import MessageTooLong
 from ctxfold.policies.planning.offline import Planned
 from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.settings.schema import SettingsError
-from ctxfold.proxy.audit.cost import Rates
 from ctxfold.proxy.audit.diff import differences
-from ctxfold.proxy.audit.logged import Reader, caveats, prompt_source
+from ctxfold.proxy.audit.logged import Reader, caveats, logged_parts
+from ctxfold.proxy.audit.printing import money, print_misses
 from ctxfold.proxy.audit.replay import at_logged_budget, check, what_if
 from ctxfold.proxy.audit.sending import SendFailed, Sending, ask
 from ctxfold.proxy.audit.traffic import Comparison, Recheck, Variant
@@ -23,6 +25,8 @@ from ctxfold.proxy.cli.options import check_filter
 from ctxfold.proxy.common.terminal import percent, print_json, print_side_by_side, print_table, progress, say
 from ctxfold.proxy.config.policy_book import load_policy
 from ctxfold.proxy.config.settings import Config
+from ctxfold.proxy.costs.prices import PriceList
+from ctxfold.proxy.costs.spend import basis_in_words
 from ctxfold.storage.database import Database
 from ctxfold.storage.pieces import Damaged
 from ctxfold.storage.records import Filter, NotFound, Record, count_requests, each_record
@@ -39,16 +43,18 @@ _VERDICTS = {
 }
 
 
-def variants_of(references: Sequence[str], budget: int | None, config: Config) -> list[tuple[str, Variant]]:
-    """The policies to compare with the logged one. A budget alone is the logged policy at that budget."""
+def variants_of(references: Sequence[str], budgets: Sequence[int], config: Config) -> list[tuple[str, Variant]]:
+    """The policies to compare with the logged one, at each budget. A budget alone is the logged policy at it."""
 
-    def variant(policy: Policy | None, logged: Policy) -> Policy:
+    def variant(policy: Policy | None, budget: int | None, logged: Policy) -> Policy:
         return at_logged_budget(policy or logged, logged).with_budget(budget)
 
-    loaded: dict[str, Policy | None] = {name: load_policy(name, replace(config, budget=None)) for name in references}
-    if budget and not loaded:
-        loaded[f"budget {budget}"] = None
-    return [(name, _remembered(partial(variant, policy))) for name, policy in loaded.items()]
+    loaded = {name: load_policy(name, replace(config, budget=None)) for name in references}
+    sizes: Sequence[int | None] = budgets or (None,)
+    pairs = product(loaded.items() or [("", None)] * bool(budgets), sizes)
+    return [
+        (name or f"budget {budget}", _remembered(partial(variant, policy, budget))) for (name, policy), budget in pairs
+    ]
 
 
 def _remembered(variant: Variant) -> Variant:
@@ -65,11 +71,11 @@ async def replay_one(
     report["caveats"] = caveats(record)
     status, body = _STATUS[verdict.outcome], record.sent
     other = verdict.replayed if verdict.outcome == "different" else None
-    if variant and verdict.outcome != "erased":
+    if variant and record.sent is not None:
         other = _what_if(record, variant(reader.policy(record)), reader)
         status, body = 0, other.body
         report["what_if"] = _describe(other)
-    stretches = list(differences(_logged_parts(record, reader), parts_of(other))) if other else []
+    stretches = list(differences(logged_parts(record, reader), parts_of(other))) if other else []
     if other:
         report["diff"] = [{"change": change, "parts": msgspec.to_builtins(parts)} for change, parts in stretches]
     if not as_json:
@@ -93,11 +99,6 @@ def _what_if(record: Record, policy: Policy, reader: Reader) -> Planned:
         return what_if(record, policy, reader)
     except MessageTooLong as error:
         raise SettingsError(f"the policy {policy.name} would refuse this request: {error}") from None
-
-
-def _logged_parts(record: Record, reader: Reader) -> list[Part]:
-    (request, history, _), state = prompt_source(record, reader)
-    return list(prompt_parts(request, history, state))
 
 
 def _describe(other: Planned) -> dict[str, Any]:
@@ -151,10 +152,9 @@ async def replay_traffic(
         await _visit_all(database, only, recheck.visit)
         _print_recheck(recheck, as_json=as_json)
         return int(bool(recheck.faults))
-    rates = Rates(config.prices.cache_read, config.prices.cache_write)
-    comparison = Comparison(variants, rates)
+    comparison = Comparison(variants, PriceList(config))
     await _visit_all(database, only, comparison.visit)
-    _print_comparison(comparison, rates, as_json=as_json)
+    _print_comparison(comparison, config.prices.currency, as_json=as_json)
     return int("damaged" in comparison.skipped)
 
 
@@ -183,26 +183,29 @@ def _print_recheck(recheck: Recheck, *, as_json: bool) -> None:
     say(", ".join([*counts, f"{older:,} made by an older engine"] if older else counts))
 
 
-def _print_comparison(comparison: Comparison, rates: Rates, *, as_json: bool) -> None:
-    results = comparison.results()
+def _print_comparison(comparison: Comparison, currency: str, *, as_json: bool) -> None:
+    results, basis = comparison.results(), comparison.accountant.basis
+    prices = comparison.accountant.prices.sources(comparison.models)
     if as_json:
-        print_json({"policies": results, "skipped": comparison.skipped, "cache_rates": rates._asdict()})
+        print_json({"policies": results, "skipped": comparison.skipped, "basis": basis, "prices": prices})
         return
     print_table(
-        ("policy", "budget", "requests", "folds", "tokens", "cost", "of full", "facts kept"),
+        ("policy", "budget", "requests", "folds", "tokens", f"cost {currency}", "of full", "values kept"),
         (
             [row["policy"], ", ".join(f"{budget:,}" for budget in row["budgets"])]
-            + [row[name] for name in ("requests", "folds", "tokens", "cost")]
-            + [percent(row["cost_ratio"]), percent(row["facts_kept"])]
+            + [row[name] for name in ("requests", "folds", "tokens")]
+            + [money(row["money"]), percent(row["cost_ratio"]), percent(row["values_kept"])]
             for row in results
         ),
     )
-    say(f"\n{rates.caption}")
+    say(f"\n{basis_in_words(basis, prices)}")
     logged, *others = results[1:]
+    say(f"Values kept: of the {logged['values']:,} that replies to a whole history took from earlier in it.")
     if logged["budgets"] and any(row["budgets"] == logged["budgets"] for row in others):
         say("The logged budget is kept; --budget sets another.")
     for row in others:
         if row["refused"]:
             say(f"{row['policy']} would refuse {row['refused']:,} requests as too long for the model.")
     if comparison.skipped:
-        say("Left out: " + ", ".join(f"{count:,} {kind}" for kind, count in comparison.skipped.items()))
+        say("Not planned again: " + ", ".join(f"{count:,} {kind}" for kind, count in comparison.skipped.items()))
+    print_misses([{**row, "budget": max(row["budgets"], default=None)} for row in others])

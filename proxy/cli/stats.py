@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ctxfold.proxy.cli.options import AsJson, ConfigFile, Db, Since, Tenant, with_log
+from ctxfold.proxy.cli.options import AsJson, ConfigFile, Db, Session, Since, Tenant, with_log
 
 app = typer.Typer()
 
@@ -13,6 +13,7 @@ app = typer.Typer()
 def stats(
     since: Since = None,
     tenant: Tenant = None,
+    session: Session = None,
     sample: Annotated[
         int, typer.Option(min=0, metavar="N", help="How many sessions to read whole, for the figures on memory.")
     ] = 20,
@@ -26,6 +27,6 @@ def stats(
     from ctxfold.proxy.stats.report import build_report
     from ctxfold.storage.records import Filter
 
-    only = Filter(tenant=tenant, since=since)
+    only = Filter(tenant=tenant, session=session, since=since)
     report = with_log(config, db, lambda database, settings: build_report(database, settings, only, sample))
     (print_json if as_json else print_report)(report)

@@ -91,6 +91,10 @@ class Identity(Settings, frozen=True):
     user_headers: tuple[str, ...] = ()
     user_fields: tuple[str, ...] = ()
 
+    @property
+    def has_fields(self) -> bool:
+        return bool(self.session_fields or self.user_fields)
+
 
 class Endpoint(Settings, frozen=True):
     url: str

@@ -13,6 +13,8 @@ from msgspec.structs import replace
 
 from ctxfold.policies import ENGINE_VERSION
 from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.instructions import without_instructions
+from ctxfold.policies.conversation.message import Message
 from ctxfold.policies.formats.envelope import Envelope
 from ctxfold.policies.formats.request import OWN_FIELD, Request
 from ctxfold.policies.formats.usage import Usage
@@ -20,6 +22,7 @@ from ctxfold.policies.planning.plan import Plan, body_of
 from ctxfold.policies.profile.profile import SOURCE_PREFIX
 from ctxfold.policies.state.extras import Extras
 from ctxfold.policies.state.state import State
+from ctxfold.policies.text.json import unescaped
 from ctxfold.proxy.context.incoming import Incoming
 from ctxfold.proxy.context.inputs import PlanInputs
 from ctxfold.proxy.context.served import ServedHistory
@@ -120,6 +123,7 @@ def prepare(incoming: Incoming, inputs: PlanInputs, planned: Plan | None, reason
         previous=previous,
         state=state,
         also=tuple(shared),
+        fresh=len(history) - min(found.logged, len(history) - 1),
         quotes=_quotes(inputs.extras, found.state) if incoming.scope.user else (),
     )
     row = _row(incoming, inputs, planned, request_id, attempt, manifest.add_to(bundle))
@@ -235,6 +239,7 @@ def _row(
         "action": _action(incoming, planned),
         "attempt": attempt,
         "turn": history.turn,
+        "step": sum(message.role == "assistant" for message in history.messages[history.opening_of(history.turn) :]),
         "tokens_in": tokens.received,
         "tokens_sent": tokens.sent,
         "tokens_fixed": tokens.fixed,
@@ -243,9 +248,15 @@ def _row(
         "budget": planned.budget or None if planned else None,
         "window": inputs.extras.window,
         "plan_ms": incoming.elapsed_ms(),
-        "preview": storable(history.messages[-1].text[:_PREVIEW_CHARS]) if history.messages else "",
+        "preview": storable(_preview(history.messages[-1])) if history.messages else "",
         "leaf": inputs.leaf_key(history.nodes[-1] if history.nodes else history.root),
     }
+
+
+def _preview(message: Message) -> str:
+    text = message.text[slice(*without_instructions(message))] or message.text
+    start = unescaped(text[: 6 * _PREVIEW_CHARS]) if message.is_result else text
+    return start[:_PREVIEW_CHARS] or " ".join(f"[{kind}]" for kind in message.attachments[:5])
 
 
 def _action(incoming: Incoming, planned: Plan | None) -> str:
@@ -269,9 +280,5 @@ def _token_counts(incoming: Incoming, inputs: PlanInputs, followed: Plan | None)
     tokens_in = fixed + history.tokens()
     tokens_sent = followed.tokens_sent if followed else fixed + inputs.received.tokens()
     new = history.tokens(found.logged) if found.logged else tokens_in
-    reused_sent = tokens_sent - new
-    if followed and followed.action == "folded":
-        reused_sent = 0
-    elif followed:
-        reused_sent -= sum(note.tokens for note in followed.state.notes[-1:] if note not in found.state.notes[-1:])
+    reused_sent = followed.reused_tokens(found.state, new) if followed else tokens_sent - new
     return _TokenCounts(tokens_in, tokens_sent, fixed, tokens_in - new, max(0, reused_sent))

@@ -1,5 +1,6 @@
 """Users' profiles: loading them, drawing on them, and adding to them."""
 
+import dataclasses
 import time
 from typing import NamedTuple
 
@@ -45,7 +46,10 @@ class Profiles:
         self._database, self._cache = database, cache
 
     async def load(self, scope: Scope, encoding: str, epoch: int) -> Profile:
-        key, empty = ("profile", scope.owner, encoding), Profile(History.empty(scope.tenant, CHAT, encoding))
+        key, empty = (
+            ("profile", scope.owner, encoding),
+            Profile(dataclasses.replace(History.empty(scope.tenant, CHAT, encoding), is_bounded=False)),
+        )
         loaded: _Loaded | None = self._cache.get(key)
         if loaded is None or loaded.epoch != epoch:
             loaded = _Loaded(epoch, Cursor(), empty)

@@ -12,7 +12,7 @@ import yaml
 
 Json = dict[str, Any]
 
-_INVOICES = 60
+_INVOICES = 150
 
 
 @dataclass
@@ -36,14 +36,14 @@ def _chat(script: Json) -> Conversation:
         if "state" in step:
             chat.states[len(chat.messages)] = step["state"]
             continue
-        for asked, answer in _browsing(step["browse"], script["questions"], rng) if "browse" in step else [step]:
+        for asked, answer in _browsing(step["browse"], script, rng) if "browse" in step else [step]:
             chat.messages += [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
     return chat
 
 
-def _browsing(subjects: list[str], questions: list[list[str]], rng: random.Random) -> Iterator[tuple[str, str]]:
-    for subject in subjects:
-        for asked, template in questions:
+def _browsing(names: list[str], script: Json, rng: random.Random) -> Iterator[tuple[str, str]]:
+    for subject in (variant.replace("NAME", name) for name in names for variant in script["variants"]):
+        for asked, template in script["questions"]:
             answer = re.sub(r"\{(.*?)\}", lambda found: rng.choice(found[1].split("|")), template)
             yield asked.replace("SUBJECT", subject), answer.replace("SUBJECT", subject)
 
@@ -56,13 +56,15 @@ def _tool_loop() -> Conversation:
         {"role": "user", "content": task},
     ]
     invoices = [_invoice(7001 + number, rng) for number in range(_INVOICES)]
+    unpaid: list[str] = []
     for number, invoice in enumerate(invoices):
         function = {"name": "get_invoice", "arguments": json.dumps({"id": invoice["id"]})}
         call = {"id": f"call_{number}", "type": "function", "function": function}
-        messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
+        so_far = f"Unpaid so far: {', '.join(unpaid)}." if unpaid else None
+        messages.append({"role": "assistant", "content": so_far, "tool_calls": [call]})
+        unpaid += [invoice["id"]] * (invoice["status"] == "unpaid")
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": json.dumps(invoice)})
-    unpaid = ", ".join(invoice["id"] for invoice in invoices if invoice["status"] == "unpaid")
-    messages.append({"role": "assistant", "content": f"These are unpaid: {unpaid}."})
+    messages.append({"role": "assistant", "content": f"These are unpaid: {', '.join(unpaid)}."})
     parameters = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
     tool = {"name": "get_invoice", "description": "Fetches one invoice.", "parameters": parameters}
     return Conversation("invoice-agent", "accounts", messages, tools=[{"type": "function", "function": tool}])

@@ -1,8 +1,9 @@
 # The demo's chats. A step is an exchange, a change of business state, or `browse`: the chat's `questions`, asked about
-# each subject in turn. In an answer, {a|b} stands for one of the alternatives.
+# each of the `variants` of each name in turn. In an answer, {a|b} stands for one of the alternatives.
 - session: support-chat
   user: customer-17
   system: You are the assistant of an outdoor shop. Be accurate and brief, and never promise what the order system does not show.
+  variants: [NAME, lightweight NAME, winter NAME]
   questions:
     - - How well does the SUBJECT cope with bad weather?
       - >-
@@ -41,14 +42,15 @@
     - [Hello! My order number is SO-48213. I live in Leeds., Thank you. Order SO-48213 is one red Ridge tent.]
     - state: {order: SO-48213, status: confirmed, stage: after-sales}
     - ["The invoice title is Northwind Field Trips Ltd. Always copy me on emails to the courier.", Noted on both counts.]
-    - ["My budget is 500 pounds for the rest of the kit, and I'm allergic to wool.", I will keep to that and leave out anything with wool.]
+    - ["My budget is 500 pounds for the rest of the kit.", I will keep to that.]
+    - ["I'm allergic to wool.", I will leave out anything with wool.]
     - browse: [Ridge tent, Fell sleeping bag, Drift sleeping mat, Tarn rucksack, Ember stove, Beacon head torch]
     - ["Sorry, my budget is actually 650 pounds.", That opens up the down range as well.]
     - browse: [Squall jacket, Scree boots, Brook water filter, Cairn walking poles, Heather fleece, Moor gaiters]
     - ["Could you open a ticket about the missing tent pegs?", "Done. Your ticket is TK-90417, and the pegs go out tomorrow."]
     - state: {order: SO-48213, status: shipped, stage: delivery}
     - browse: [Hollow bivvy bag, Lantern camp light, Glen cook set, Summit daypack, Harbour dry bag, Thicket tarp, Meadow camp chair]
-    - ["Back to the earlier question: what did buyers say about the Ember stove?", They found it dependable and easy to live with.]
+    - ["Back to the earlier question: what did buyers say about the Ember stove?", They mostly praised it.]
     - browse: [Pine hammock, Ford sandals, Gale windshirt, Spring flask, Trail first-aid kit, Crag helmet]
     - ["About the tent: I don't want it any more.", "It has already shipped, so I will send you a return label."]
     - ["Which title goes on the invoice, and what was my ticket for the pegs?", "The invoice is made out to Northwind Field Trips Ltd, and the ticket is TK-90417."]
@@ -56,6 +58,7 @@
 - session: 旅行规划
   user: traveller-4
   system: 你是一家旅行社的行程顾问。回答要准确、简洁。
+  variants: [NAME, NAME东郊, NAME西郊, NAME周边的县城]
   questions:
     - - SUBJECT有什么值得看的？
       - >-

@@ -7,11 +7,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ctxfold.policies.settings.schema import SettingsError
-from ctxfold.proxy.audit.cost import Rates, input_cost
 from ctxfold.proxy.audit.logged import explain_record
 from ctxfold.proxy.common.terminal import print_table, progress, say, shortened
+from ctxfold.proxy.costs.spend import basis_in_words
 from ctxfold.proxy.demo.conversations import Conversation, conversations
-from ctxfold.proxy.demo.stage import BUDGET, Stage, open_stage
+from ctxfold.proxy.demo.stage import BUDGET, TENANT, Stage, open_stage
+from ctxfold.proxy.stats.tally import Tally
 from ctxfold.storage.records import Filter, Record, count_requests, list_requests, read_record
 from ctxfold.storage.rows import Row
 
@@ -33,8 +34,7 @@ async def run_demo(db: str, *, is_kept: bool) -> None:
         played = await _play_all(stage)
         newest = next(rows[0] for conversation, rows in played if conversation.session == _FEATURED)
         _print_prompt(await database.read(read_record, newest["id"]))
-        prices = stage.services.config.prices
-        _print_savings(played, Rates(prices.cache_read, prices.cache_write))
+        _print_savings(await Tally(stage.services.config).add_all(database, Filter()), played)
         if is_kept:
             say(f"\nThe log is kept. Try:  ctxfold explain {newest['id']} --db {shlex.quote(db)}")
         if sys.stdin.isatty() and sys.stdout.isatty():
@@ -66,16 +66,17 @@ def _print_prompt(record: Record) -> None:
             say(f"{part.speaker}: {front}{shortened(part.text, 100)}{behind}")
 
 
-def _print_savings(played: list[Played], rates: Rates) -> None:
+def _print_savings(tally: Tally, played: list[Played]) -> None:
     table = []
     for conversation, rows in played:
-        received, sent = sum(row["tokens_in"] for row in rows), sum(row["tokens_sent"] for row in rows)
-        whole = sum(input_cost(row["tokens_in"], row["reused_in"], rates) for row in rows)
-        folded = sum(input_cost(row["tokens_sent"], row["reused_sent"], rates) for row in rows)
-        folds = sum(row["action"] == "folded" for row in rows)
-        changes = f"{sent / received - 1:+.0%}", f"{folded / whole - 1:+.0%}"
-        table.append((conversation.session, len(rows), folds, received, sent, *changes))
+        spend, folds = (
+            tally.sessions[TENANT, conversation.session].spend,
+            sum(row["action"] == "folded" for row in rows),
+        )
+        changes = f"{spend.tokens_sent / spend.tokens_in - 1:+.0%}", f"{(spend.cost_ratio or 1) - 1:+.0%}"
+        table.append((conversation.session, len(rows), folds, spend.tokens_in, spend.tokens_sent, *changes))
     say()
     print_table(("conversation", "requests", "folds", "received", "sent", "tokens", "cost"), table)
-    say(f"\n{rates.caption}")
+    report = tally.money()
+    say(f"\n{basis_in_words(report['basis'], report['prices'])}")
     say("next-visit is a new chat by the same customer: it grows, because their profile is added to it.")

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import aiohttp
 from aiohttp import web
 
-from ctxfold.proxy.config.settings import Client, Config, Upstream
+from ctxfold.proxy.config.settings import Client, Config, Model, Price, Upstream
 from ctxfold.proxy.demo.conversations import Conversation, Json
 from ctxfold.proxy.hosting.app import running
 from ctxfold.proxy.hosting.process import address_of, bind
@@ -66,6 +66,7 @@ async def open_stage(db: str) -> AsyncIterator[Stage]:
             db=db,
             upstream=Upstream(url, window=128_000),
             budget=BUDGET,
+            models=(Model(MODEL, price=Price(input=2)),),  # an example, so that the inspector has money to show
             clients=(Client(TENANT, (key,)),),
             shutdown_seconds=1,
         )

@@ -23,12 +23,14 @@ from ctxfold.proxy.context.incoming import Purpose
 from ctxfold.proxy.hosting.housekeeping import keep_house
 from ctxfold.proxy.server.cors import allow_origins
 from ctxfold.proxy.server.handler import FORMAT, handle
+from ctxfold.proxy.server.refusals import log_refusal
 from ctxfold.proxy.server.relay import relay
 from ctxfold.proxy.server.services import SERVICES, Services, open_services
 from ctxfold.storage.database import StorageError, epoch
 from ctxfold.storage.pieces import Damaged
 
 _UPLOAD_SECONDS = 10
+_UNLOGGED_CODES = ("log_unavailable", "client_left", "key_not_accepted")
 
 _RUNNING = web.AppKey("running", dict[int, web.Request])
 
@@ -144,10 +146,13 @@ async def _answer_failures(request: web.Request, handler: Handler) -> web.Stream
         failure = ApiError(500, "internal_error", f"ctxfold failed: {where(error)}")
     request.app[SERVICES].metrics.refusals.labels(failure.code).inc()
     log.warning("refused", status=failure.status, code=failure.code)
+    is_logged = "x-ctxfold-request-id" in failure.headers
+    if (format := request.get(FORMAT)) and not is_logged and failure.code not in _UNLOGGED_CODES:
+        await log_refusal(request, format, failure)
     if request.writer.output_size and request.transport:  # part of a reply is out, so no other can follow
         request.transport.close()
     is_anthropic = "anthropic-version" in request.headers
-    return failure.response(request.get(FORMAT) or FORMATS["messages" if is_anthropic else "chat"])
+    return failure.response(format or FORMATS["messages" if is_anthropic else "chat"])
 
 
 async def _health(request: web.Request) -> web.Response:

@@ -11,6 +11,7 @@ from ctxfold.storage.database import Database, StorageError
 from ctxfold.storage.targets import Target, measure
 
 _TICK_SECONDS = 2
+_QUIET_SECONDS = 0.5
 _THOROUGH_SECONDS = 3600
 
 log = structlog.get_logger()
@@ -26,6 +27,7 @@ async def keep_house(services: Services) -> None:
                 due = time.monotonic() + period
                 await _apply_retention(database, days)
             await erasure.scrub_if_owed(database)
+            await services.index.catch_up(is_idle=lambda: services.writer.idle_seconds > _QUIET_SECONDS)
         except StorageError as error:
             log.error("housekeeping_failed", cause=str(error))
         await asyncio.sleep(min(period, _TICK_SECONDS))

@@ -2,7 +2,6 @@
 
 import math
 import re
-import time
 from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import sha256
@@ -14,6 +13,7 @@ from multidict import MultiMapping
 
 from ctxfold.policies.text.json import printable
 from ctxfold.proxy.common.errors import ApiError
+from ctxfold.proxy.common.rates import Rate
 from ctxfold.proxy.config.settings import Client, Config, is_loopback
 from ctxfold.storage.states import LABEL_PREFIX, Scope
 
@@ -39,7 +39,10 @@ class Access:
         self._config = config
         # By hash, so that the time a look-up takes says nothing about a key.
         self._clients = {sha256(key.encode()).digest(): client for client in config.clients for key in client.keys}
-        self._allowances: dict[str, tuple[float, float]] = {}
+        shares = {
+            each.name: each.requests_per_minute / config.workers for each in config.clients if each.requests_per_minute
+        }
+        self._rates = {name: Rate(share, max(1, share)) for name, share in shares.items()}
         self._guards_key = config.holds_open_key
         self._allowed_hosts = {urlsplit(origin).hostname for origin in config.allowed_origins}
         self._on_loopback = is_loopback(config.host)
@@ -82,16 +85,9 @@ class Access:
             raise ApiError(403, "browser_request_refused", message)
 
     def _limit_rate(self, client: Client) -> None:
-        if not client.requests_per_minute:
-            return
-        capacity, now = client.requests_per_minute / self._config.workers, time.monotonic()
-        left, then = self._allowances.get(client.name, (max(1, capacity), now))
-        left = min(max(1, capacity), left + (now - then) * capacity / 60)
-        if left < 1:
-            wait = str(math.ceil((1 - left) * 60 / capacity))
+        if (rate := self._rates.get(client.name)) and not rate.take():
             message = f"Client {client.name} is limited to {client.requests_per_minute:g} requests a minute."
-            raise ApiError(429, "rate_limit_exceeded", message, {"retry-after": wait})
-        self._allowances[client.name] = left - 1, now
+            raise ApiError(429, "rate_limit_exceeded", message, {"retry-after": str(math.ceil(rate.seconds_to_wait))})
 
 
 def keys_in(headers: MultiMapping[str], query: MultiMapping[str] | None) -> list[str]:

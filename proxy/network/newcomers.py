@@ -47,4 +47,4 @@ class Newcomers:
             ) as reply:
                 status, answer = reply.status, await reply.content.read(4000)
         if status in (401, 403) or (status == 400 and _ABOUT_THE_KEY.search(answer)):
-            raise ApiError(401, "invalid_api_key", "The upstream refuses this key, so ctxfold stores no more for it.")
+            raise ApiError(401, "key_not_accepted", "The upstream refuses this key, so ctxfold stores no more for it.")

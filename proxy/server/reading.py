@@ -19,6 +19,7 @@ from ctxfold.proxy.network.access import Caller, checked_id
 from ctxfold.proxy.network.upstream import route_for
 from ctxfold.proxy.server.bodies import read_body
 from ctxfold.proxy.server.capacity import Claim
+from ctxfold.proxy.server.refusals import MODEL, SCOPE
 from ctxfold.proxy.server.services import SERVICES, Services
 
 _MODEL_CHARS = 256
@@ -29,9 +30,14 @@ _SUB_AGENT_HEADERS = ("x-claude-code-agent-id", "x-openai-subagent", "x-parent-s
 async def read_incoming(format: Format, purpose: Purpose, request: web.Request, claim: Claim) -> Incoming:
     services, started, headers = request.app[SERVICES], time.perf_counter(), request.headers
     caller = services.access.caller(request)
+    request[SCOPE] = services.access.scope(caller, request, {})
     body = await read_body(request, services.max_body_bytes, claim)
     parsed = await compute(len(body) // 16, format.read_request, body)
     model = (parsed.model or request.match_info.get("deployment", ""))[:_MODEL_CHARS]
+    scope = (
+        services.access.scope(caller, request, parsed.fields) if services.config.identity.has_fields else request[SCOPE]
+    )
+    request[SCOPE], request[MODEL] = scope, model
     route = route_for(services.config, model, caller, headers)
     check_serves(route.upstream, format)
     for name in ("content-length", "content-encoding"):
@@ -49,7 +55,6 @@ async def read_incoming(format: Format, purpose: Purpose, request: web.Request, 
     if parsed.fixed_is_long:
         await offload(parsed.fixed_tokens, policy.budget.encoding, size=len(body))
     scene = checked_id(headers.get("x-ctxfold-scene", ""), "scene")
-    scope = services.access.scope(caller, request, parsed.fields)
     return Incoming(parsed, scope, policy, route, model, scene, bypass, _inline_state(parsed.fields), purpose, started)
 
 

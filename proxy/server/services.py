@@ -2,13 +2,15 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import aiohttp
 from aiohttp import web
 
 from ctxfold.proxy.common.cache import ActiveCache
 from ctxfold.proxy.common.metrics import Metrics
+from ctxfold.proxy.common.offload import offload
+from ctxfold.proxy.common.rates import Rate
 from ctxfold.proxy.config.policy_book import PolicyBook
 from ctxfold.proxy.config.settings import Config
 from ctxfold.proxy.context.embeddings import EmbeddingsClient
@@ -21,6 +23,7 @@ from ctxfold.proxy.network.newcomers import Newcomers
 from ctxfold.proxy.network.upstream import client_session
 from ctxfold.proxy.server.capacity import Capacity
 from ctxfold.storage.database import Database, epoch
+from ctxfold.storage.fulltext import TextIndex
 from ctxfold.storage.opening import open_database
 from ctxfold.storage.writer import Writer
 
@@ -41,6 +44,8 @@ class Services:
     newcomers: Newcomers
     bodies: Capacity
     cache: ActiveCache
+    index: TextIndex
+    refusals: Rate = field(default_factory=lambda: Rate(per_minute=6, burst=500))  # that are logged
 
     @property
     def max_body_bytes(self) -> int:
@@ -90,4 +95,5 @@ async def open_services(config: Config, admin_token: str, policies: PolicyBook) 
             Newcomers(http),
             Capacity(int(config.max_body_mb * (1 << 20))),
             cache,
+            TextIndex(database, offload),
         )

@@ -2,9 +2,11 @@
 
 from collections import Counter
 
+from ctxfold.proxy.audit.printing import print_misses
 from ctxfold.proxy.common.occupancy import HEALTHY
 from ctxfold.proxy.common.terminal import print_table, say, shortened
-from ctxfold.proxy.stats.report import GROUPINGS, Report
+from ctxfold.proxy.costs.spend import basis_in_words
+from ctxfold.proxy.stats.tally import GROUPINGS, Report
 
 _MOST_DAYS = 14
 _MOST_PER_SIGN = 5
@@ -44,13 +46,9 @@ def _spend_row(name: str, figures: Report) -> tuple[object, ...]:
 
 
 def _print_basis(report: Report) -> None:
-    basis, total = report["basis"], report["total"]
-    say(
-        f"\nMeasured: token counts and times. Cost is input after cache discounts, plus the summariser's spend.\n"
-        f"  It rests on reported usage and cache hits for {basis['usage_and_cache']:,} calls, on reported usage with "
-        f"estimated cache hits for {basis['usage']:,},\n  and on ctxfold's own count for {basis['estimated']:,}.\n"
-        "Estimated (~): the comparison with sending every history whole, which was never done."
-    )
+    total = report["total"]
+    say(f"\n{basis_in_words(report['basis'], report['prices'])}")
+    say("Measured: token counts and times. Estimated (~): the comparison with whole histories, which were never sent.")
     if total["summariser_tokens"]:
         price = f", {total['summariser_cost']:,.4f} {report['currency']}" if total["summariser_cost"] else ""
         say(f"The summariser's spend, taken off the savings: {total['summariser_tokens']:,} tokens{price}.")
@@ -70,7 +68,7 @@ def _print_health(report: Report) -> None:
     healthy = f"{HEALTHY[0]:.0%} to {HEALTHY[1]:.0%}"
     note = f"median of {full['count']:,} folded prompts; {_number(full['healthy']['share'], '.0%')} are in range"
     rows.append(("working memory in use", _flagged(full["median"], is_off), healthy, note))
-    for key in ("facts_kept", "summaries_used", "recalls_used"):
+    for key in ("values_kept", "summaries_used", "recalls_used"):
         is_off = sample[key]["of"] and sample[key]["share"] < _HEALTHY_USE
         counted = f"{sample[key]['count']:,} of {sample[key]['of']:,} in the sample"
         rows.append(
@@ -86,6 +84,10 @@ def _print_health(report: Report) -> None:
         f"The sample is the last prompt of {sample['sessions']:,} of {sample['folded_sessions']:,} folded sessions"
         f"{skipped}. Use is judged by shared words."
     )
+    if misses := sample["values_kept"]["misses"]:
+        print_misses([{"policy": "", "misses": misses}])
+    elif not sample["values_kept"]["of"]:
+        say("Values kept needs replies to whole histories: use shadow mode, or `ctxfold eval` on transcripts.")
 
 
 def _print_warnings(warnings: list[Report]) -> None:

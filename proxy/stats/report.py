@@ -1,106 +1,49 @@
 """One pass over the log, and the report that comes of it."""
 
 import random
-import time
-from array import array
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from ctxfold.proxy.audit.logged import Reader
-from ctxfold.proxy.common.occupancy import HEALTHY, occupancy
+from ctxfold.policies.explain.loss import Loss, taken_values
+from ctxfold.proxy.audit.logged import Reader, reply_of
+from ctxfold.proxy.common.occupancy import HEALTHY
 from ctxfold.proxy.config.settings import Config
-from ctxfold.proxy.stats.prices import PriceList
 from ctxfold.proxy.stats.sample import judge
-from ctxfold.proxy.stats.sessions import Watch
-from ctxfold.proxy.stats.spend import Spend, spend_of, was_billed
+from ctxfold.proxy.stats.tally import Report, Tally
 from ctxfold.storage.database import Database
 from ctxfold.storage.pieces import Damaged
-from ctxfold.storage.records import Filter, NotFound, read_record
-from ctxfold.storage.stats import Figures, each_call
-
-Report = dict[str, Any]
-
-GROUPINGS = ("model", "policy", "day")
-
-_QUARTER_HOUR = 900  # every time zone's midnight falls on one
-
-
-class Tally:
-    def __init__(self, config: Config) -> None:
-        self._prices = PriceList(config)
-        self.counts: Counter[str] = Counter()
-        self.groups: dict[tuple[str, str, str], Spend] = defaultdict(Spend)
-        self.sessions: dict[tuple[str, str], Watch] = defaultdict(Watch)
-        self.last_folded: dict[tuple[str, str], str] = {}
-        self.first_token_ms, self.plan_ms, self.occupancy = array("d"), array("d"), array("d")
-
-    def add(self, call: Figures) -> None:
-        session, counts = (call.tenant, call.session), self.counts
-        watch = self.sessions[session]
-        counts[call.kind] += 1
-        if call.kind == "chat":
-            watch.see(call)
-        if not was_billed(call):
-            counts["unfinished" if call.status is None else "failed"] += 1
-            return
-        counts[
-            "estimated" if not call.prompt_tokens else "usage" if call.cached_tokens is None else "usage_and_cache"
-        ] += 1
-        spend = spend_of(call, self._prices, watch.cache)
-        watch.spend += spend
-        self.groups[call.model, call.policy, _day(call.at // _QUARTER_HOUR)] += spend
-        if call.kind == "summary":
-            return
-        self.plan_ms.append(call.plan_ms)
-        if call.first_token_ms is not None:
-            self.first_token_ms.append(call.first_token_ms)
-        # A short chat leaves working memory nearly empty, which says nothing about the policy.
-        if call.budget and (call.tokens_sent < call.tokens_in or call.action == "folded"):
-            counts["folds"] += call.action == "folded"
-            self.occupancy.append(occupancy(call.tokens_sent, call.tokens_fixed, call.budget))
-            self.last_folded[session] = call.id
-
-    def spend_by(self, grouping: str) -> list[Report]:
-        merged: dict[str, Spend] = defaultdict(Spend)
-        for key, spend in self.groups.items():
-            merged[key[GROUPINGS.index(grouping)]] += spend
-        return [{grouping: name, **merged[name].figures()} for name in sorted(merged)]
-
-    def price_sources(self) -> dict[str, str]:
-        return {model: self._prices.tariff(model, time.time(), 0).source for model, _, _ in sorted(self.groups)}
+from ctxfold.storage.records import Filter, NotFound, Record, each_record, read_record
+from ctxfold.storage.rows import Row
 
 
 async def build_report(database: Database, config: Config, only: Filter, sample_size: int) -> Report:
     """docs/stats.md defines each key."""
-    tally, total = Tally(config), Spend()
-    await database.read(each_call, only, tally.add)
-    for spend in tally.groups.values():
-        total += spend
-    counts, calls = tally.counts, sum(tally.counts[kind] for kind in ("chat", "side", "summary"))
-    alerts = [alert for watch in tally.sessions.values() for alert in watch.alerts()]
+    tally = await Tally(config).add_all(database, only)
+    sample = await _sampled(database, list(tally.last_folded.values()), sample_size)
     return {
-        "calls": calls,
-        "sessions": len(tally.sessions),
-        **{name: counts[name] for name in ("folds", "failed", "unfinished")},
-        "currency": config.prices.currency,
-        "total": total.figures(),
-        **{f"by_{grouping}": tally.spend_by(grouping) for grouping in GROUPINGS},
-        "basis": {name: counts[name] for name in ("usage_and_cache", "usage", "estimated")},
-        "prices": tally.price_sources(),
+        **tally.money(),
         "first_token_ms": _spread(tally.first_token_ms),
         "plan_ms": _spread(tally.plan_ms),
         "occupancy": _occupancy(tally.occupancy),
-        "summariser_calls": _share(counts["summary"], calls),
-        "sample": await _sampled(database, list(tally.last_folded.values()), sample_size),
-        "warnings": [
-            {name: value for name, value in alert._asdict().items() if name != "severity"}
-            for alert in sorted(alerts, key=lambda alert: (alert.sign, -alert.severity))
-        ],
+        "summariser_calls": _share(tally.counts["summary"], tally.counts["calls"]),
+        "sample": sample | {"values_kept": await _values_kept(database, only, sorted(tally.shadowed), sample_size)},
     }
+
+
+async def _values_kept(database: Database, only: Filter, sessions: list[tuple[str, str]], size: int) -> Report:
+    """Only in shadow mode does a model write its reply from more than the planned prompt."""
+    reader, loss = Reader(), Loss()
+
+    def visit(row: Row, record: Record | Damaged) -> None:
+        if row["action"] == "shadowed" and isinstance(record, Record) and record.sent is not None:
+            request, history, _ = reader.arguments(record)
+            loss.add(taken_values(request, history, reply_of(record)), history, record.state, row["id"])
+
+    for tenant, session in random.Random(0).sample(sessions, min(size, len(sessions))):
+        await database.read(each_record, Filter(tenant, session, since=only.since), visit)
+    return _share(loss.taken - len(loss.misses), loss.taken) | {"misses": loss.listed()}
 
 
 async def _sampled(database: Database, request_ids: list[str], size: int) -> Report:
@@ -119,7 +62,6 @@ async def _sampled(database: Database, request_ids: list[str], size: int) -> Rep
         "sessions": counts["sessions"],
         "unreadable": counts["unreadable"],
         "folded_sessions": len(request_ids),
-        "facts_kept": _share(counts["facts_kept"], counts["facts"]),
         "summaries_used": _share(counts["summaries_used"], counts["summaries"]),
         "recalls_used": _share(counts["recalls_used"], counts["recalls"]),
     }
@@ -137,8 +79,3 @@ def _spread(values: Sequence[float]) -> Report:
 def _occupancy(values: Sequence[float]) -> Report:
     healthy = sum(HEALTHY[0] <= value <= HEALTHY[1] for value in values)
     return {**_spread(values), "healthy": _share(healthy, len(values))}
-
-
-@lru_cache(maxsize=256)
-def _day(quarter_hour: float) -> str:
-    return time.strftime("%Y-%m-%d", time.localtime(quarter_hour * _QUARTER_HOUR))

@@ -1,16 +1,13 @@
-"""Figures that need whole records: which facts a prompt still holds, and whether replies drew on its memory."""
+"""Figures that need whole records: whether replies drew on a prompt's memory."""
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 
 from ctxfold.policies.conversation.history import History
-from ctxfold.policies.explain.explanation import explain
 from ctxfold.policies.formats.request import Request
 from ctxfold.policies.state.state import Block, Fold
-from ctxfold.policies.text.json import BadRequest, read_object
 from ctxfold.policies.text.terms import terms
-from ctxfold.proxy.audit.logged import Reader
+from ctxfold.proxy.audit.logged import Reader, reply_of
 from ctxfold.storage.records import Record
 
 _LAYERS = {"summaries": ("summary",), "recalls": ("recall", "scene")}
@@ -18,16 +15,12 @@ _TELLING_TERMS = 2  # one shared word is often chance
 
 
 def judge(record: Record, reader: Reader) -> Counter[str]:
-    """Counts `facts`, `summaries` and `recalls`, and of those `facts_kept`, `summaries_used` and `recalls_used`."""
+    """Counts `summaries` and `recalls`, and of those `summaries_used` and `recalls_used`."""
     counts: Counter[str] = Counter()
     if (fold := record.state.fold) is None:
         return counts
-    request, history, policy = reader.arguments(record)
-    for fact in explain(request, history, record.state, policy, record.extras).facts:
-        is_current = fact.speaker == "user" and fact.kind in ("fact", "rule") and fact.state != "discarded"
-        if is_current and fact.place != "message":
-            counts.update(facts=1, facts_kept=int(bool(fact.place)))
-    replies = list(_replies(request, _with_reply(history, record), fold))
+    request, history, _ = reader.arguments(record)
+    replies = list(_replies(request, history.continued(len(history), reply_of(record)), fold))
     for block in record.state.blocks:
         for name, layers in _LAYERS.items():
             quoted = {term for line in block.lines if line.layer in layers for term in terms(line.text)}
@@ -40,13 +33,6 @@ def judge(record: Record, reader: Reader) -> Counter[str]:
 def _first_sent_before(block: Block, fold: Fold) -> int:
     """The position of the first message that a model could have written with `block` in its prompt."""
     return fold.seen if block.kind == "memory" else block.message
-
-
-def _with_reply(history: History, record: Record) -> History:
-    with suppress(BadRequest):
-        if reply := record.format.reply_messages(read_object(record.reply or b"")):
-            return history.reading(len(history), reply)
-    return history
 
 
 def _replies(request: Request, history: History, fold: Fold) -> Iterator[tuple[int, set[int]]]:

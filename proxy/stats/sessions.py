@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from ctxfold.proxy.stats.spend import CacheRecord, Spend
+from ctxfold.proxy.costs.spend import Spend
 from ctxfold.storage.stats import Figures
 
 Sign = Literal["spike", "linear_growth", "near_window", "costs_more"]
@@ -29,7 +29,6 @@ class Alert(NamedTuple):
 @dataclass(slots=True)
 class Watch:
     spend: Spend = field(default_factory=Spend)
-    cache: CacheRecord = field(default_factory=CacheRecord)
     last: Figures | None = None
     _prompts: int = 0
     _largest: int = 0

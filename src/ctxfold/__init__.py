@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ctxfold.library import Context, Prompt, Source
-    from ctxfold.policies.explain.explanation import Explanation
+    from ctxfold.policies.explain.provenance import Explanation
     from ctxfold.policies.planning.fold import MessageTooLong
     from ctxfold.policies.settings.schema import SettingsError
     from ctxfold.policies.text.json import BadRequest

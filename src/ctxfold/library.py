@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from ctxfold.files import loaded_policy, read_policy
 from ctxfold.models import model_in_use
-from ctxfold.policies.explain.explanation import Explanation, explain_plan
+from ctxfold.policies.explain.explanation import explain_plan
+from ctxfold.policies.explain.provenance import Explanation
 from ctxfold.policies.formats.registry import FORMATS
 from ctxfold.policies.planning.fold import MessageTooLong
 from ctxfold.policies.planning.offline import OfflinePlanner, Planned

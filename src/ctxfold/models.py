@@ -22,7 +22,7 @@ _names: dict[str, str] = {}  # by reference, the name under which it is loaded
 _next_download: dict[str, float] = {}
 
 # Is told the model that is in use after a download, and why if that is not the one that was asked for.
-Report = Callable[[str, str], None]
+Listener = Callable[[str, str], None]
 
 
 def anchored(reference: str, folder: Path) -> str:
@@ -46,7 +46,7 @@ def _warn(model: str, cause: str) -> None:
         logging.getLogger("ctxfold").warning("%s; using %s", cause, model)
 
 
-def model_in_use(reference: str | None, report: Report = _warn) -> str:
+def model_in_use(reference: str | None, report: Listener = _warn) -> str:
     """Never waits. A missing model is fetched in the background, and the bundled one serves until then."""
     if reference is None or reference in _names:
         return _names.get(reference or "", "")
@@ -56,7 +56,7 @@ def model_in_use(reference: str | None, report: Report = _warn) -> str:
     return ""
 
 
-def _download(reference: str, report: Report) -> None:
+def _download(reference: str, report: Listener) -> None:
     try:
         report(load_model(reference, download=True), "")
     except SettingsError as error:

@@ -8,6 +8,11 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pytest
 
+from ctxfold.policies.explain.loss import Loss, taken_values
+from ctxfold.proxy.audit.logged import Reader, reply_of
+from ctxfold.proxy.demo.conversations import conversations
+from ctxfold.proxy.demo.stage import open_stage
+from ctxfold.storage.records import Filter, each_record
 from tests.audit.support import cli_json, on_terminal
 from tests.support.proxies import run_cli
 
@@ -44,7 +49,23 @@ def test_on_a_terminal_the_demo_serves_the_inspector_until_it_is_interrupted():
     with on_terminal("demo") as (process, read):
         address = re.search(r"http://127\.0\.0\.1\S+", read("Press Ctrl-C"))[0]
         with build_opener(ProxyHandler({}), HTTPCookieProcessor(CookieJar())).open(address, timeout=60) as page:
-            assert "support-chat" in page.read().decode()
+            assert "scripted-demo" in page.read().decode()
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in read()
         assert process.wait(60) == 0
+
+
+@pytest.mark.soak
+async def test_each_scripted_reply_has_in_its_prompt_what_it_states(tmp_path):
+    async with open_stage(str(tmp_path / "demo.db")) as stage:
+        for conversation in conversations():
+            await stage.play(conversation, lambda _: None)
+        reader, loss, last = Reader(), Loss(), []
+
+        def visit(row, record):
+            request, history, _ = reader.arguments(record)
+            loss.add(taken_values(request, history, reply_of(record)), history, record.state, row["preview"])
+            last[:] = [record.sent]
+
+        await stage.services.database.read(each_record, Filter(), visit)
+    assert (loss.misses, loss.taken > 100, b"allergic to wool" in last[0]) == ([], True, True)

@@ -8,9 +8,10 @@ from aiohttp import web
 from ctxfold.policies.settings.policy import preset
 from ctxfold.policies.settings.schema import SettingsError
 from ctxfold.proxy.audit.cases import read_cases
-from ctxfold.proxy.audit.cost import Bill, Rates
-from ctxfold.proxy.audit.evaluation import Contender, mentions
-from tests.audit.support import all_records, cli_json, long_talk, on_terminal, play
+from ctxfold.proxy.audit.evaluation import Contender, Script, mentions
+from ctxfold.proxy.costs.prices import PriceList
+from ctxfold.proxy.costs.spend import Accountant
+from tests.audit.support import all_records, cli_json, long_talk, on_terminal, play, send
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, small_talk, tool_step, user
 from tests.support.upstream import completion
@@ -26,7 +27,7 @@ def written(tmp_path, content, name="cases.jsonl"):
 
 
 async def test_the_built_in_set_is_varied_sound_and_long_enough_to_fold():
-    cases = read_cases(None)
+    cases = read_cases([])
     tags = Counter(tag for case in cases for tag in case.spec.tags)
     assert len(cases) >= 30
     assert all(tags[tag] >= 10 for tag in ("follow-up", "topic-jump", "return", "en", "zh"))
@@ -41,12 +42,15 @@ async def test_eval_plans_the_prompts_that_the_proxy_sends(start, upstream, tmp_
     proxy = await start(budget=1000)
     talk = [*long_talk("Look it up."), *tool_step("look", {"id": "A1234"}, "found"), assistant(), user("And turn 3?")]
     await play(proxy, talk)
-    [case] = read_cases(written(tmp_path, json.dumps({"messages": talk})))
-    contender = Contender("default", preset("default"), Bill(Rates(0.1, 1.25)), True)
+    [case] = read_cases([written(tmp_path, json.dumps({"messages": talk}))])
+    contender = Contender("default", preset("default"), 1000, Accountant(PriceList(proxy.services.config)), True)
 
-    assert json.loads(contender.run(case, 1000).body)["messages"] == upstream.last.messages
+    assert (
+        json.loads(contender.run(case, Script(case, "cl100k_base_offline"), 1000).body)["messages"]
+        == upstream.last.messages
+    )
     sent = [record.row["tokens_sent"] for record in await all_records(proxy)]
-    assert (contender.bill.requests, contender.bill.tokens) == (len(sent), sum(sent))
+    assert (contender.spend.calls, contender.spend.tokens_sent) == (len(sent), sum(sent))
 
 
 async def test_only_the_given_policies_decide_the_exit_status(tmp_path):
@@ -55,7 +59,7 @@ async def test_only_the_given_policies_decide_the_exit_status(tmp_path):
 
     failed = await run_cli("eval", path, "--policy", "truncate")
     assert failed.returncode == 1
-    assert "lacks ZX-4471  turn 1 was dropped: the policy keeps no memory" in failed.stdout
+    assert "lacks ZX-4471  turn 1 was dropped: folded at turn 10; the policy keeps no memory" in failed.stdout
     assert "truncate: recall 0.0% is below the threshold of 90.0%" in failed.stdout
     assert (await cli_json("eval", path, "--policy", "truncate", "--budget", 9000))["passed"]
 
@@ -104,7 +108,7 @@ async def test_send_scores_the_answers_of_a_model(upstream, tmp_path):
 
 
 @pytest.mark.both_databases
-async def test_an_exported_session_is_a_case_that_its_own_policy_passes(start, db, tmp_path):
+async def test_an_exported_session_is_a_case_that_its_own_policy_passes(start, upstream, db, tmp_path):
     proxy = await start(budget=1000)
     await proxy.http.put("/ctxfold/v1/sessions/s/state", json={"status": "paid"})
     talk = [
@@ -115,12 +119,18 @@ async def test_an_exported_session_is_a_case_that_its_own_policy_passes(start, d
         user("So?"),
     ]
     tools = [{"type": "function", "function": {"name": "look"}}]
-    await play(proxy, talk, session="s", body={"tools": tools})
+    upstream.reply = "订单DD20270101，工单ZX-4471。"
+    await send(proxy, talk, session="s", body={"tools": tools})
 
     exported = (await run_cli("log", "export", "--case", "--session", "s", "--db", db)).stdout
     case = json.loads(exported)
-    assert (case["messages"], case["tools"], case["state"], case["budget"]) == (talk, tools, {"status": "paid"}, 1000)
-    assert case["must_contain"] == ["我的订单号是DD20270101。", "My ticket is ZX-4471.", "Always answer in French."]
+    assert (case["messages"][:-1], case["tools"], case["state"], case["budget"]) == (
+        talk,
+        tools,
+        {"status": "paid"},
+        1000,
+    )
+    assert case["must_contain"] == ["DD20270101", "ZX-4471"]
     report = await cli_json("eval", written(tmp_path, exported), "--threshold", 1)
     assert [result["recall"] for result in report["policies"]] == [1, 0, 1]
 
@@ -166,8 +176,8 @@ LINES = [json.dumps(case, ensure_ascii=False) for case in CASES]
     ],
 )
 def test_files_read_alike_however_they_were_saved(tmp_path, name, content):
-    clean = read_cases(written(tmp_path, "\n".join(LINES), "clean.jsonl"))
-    assert [case.spec for case in read_cases(written(tmp_path, content, name))] == [case.spec for case in clean]
+    clean = read_cases([written(tmp_path, "\n".join(LINES), "clean.jsonl")])
+    assert [case.spec for case in read_cases([written(tmp_path, content, name)])] == [case.spec for case in clean]
 
 
 def test_yaml_texts_stay_as_typed(tmp_path):
@@ -177,7 +187,7 @@ def test_yaml_texts_stay_as_typed(tmp_path):
       messages: [user: no, {role: assistant, content: 1.50}, user: 18:00]
       must_contain: [0123, 18:00, 1.50, no, 2027-01-31, null and void]
     """
-    [case] = read_cases(written(tmp_path, text, "a.yaml"))
+    [case] = read_cases([written(tmp_path, text, "a.yaml")])
     assert (case.id, case.spec.state) == ("007", {"due": "2027-01-31", "paid": True})
     assert case.spec.must_contain == ("0123", "18:00", "1.50", "no", "2027-01-31", "null and void")
     assert json.loads(case.request.body)["messages"] == [user("no"), assistant("1.50"), user("18:00")]
@@ -221,6 +231,6 @@ BOMB = (
 )
 def test_a_malformed_file_names_its_line_and_cause(tmp_path, name, content, error):
     with pytest.raises(SettingsError) as raised:
-        read_cases(written(tmp_path, content, name))
+        read_cases([written(tmp_path, content, name)])
     assert str(raised.value).startswith(str(tmp_path / name))
     assert error in str(raised.value)

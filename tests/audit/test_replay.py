@@ -9,7 +9,6 @@ from aiohttp import web
 
 from ctxfold.policies.formats.registry import CHAT
 from ctxfold.policies.settings.policy import preset
-from ctxfold.proxy.audit.cost import Bill, Rates, input_cost
 from ctxfold.proxy.audit.logged import Reader, caveats, explain_record
 from ctxfold.proxy.audit.replay import check, what_if
 from ctxfold.proxy.audit.traffic import Recheck
@@ -146,7 +145,6 @@ async def test_a_comparison_predicts_what_the_other_policy_really_sends(start, d
     assert itself | {"policy": ""} == logged | {"policy": ""}
     records = [record.row for record in await all_records(proxy) if record.row["session"] == "a"]
     assert (full["tokens"], logged["tokens"]) == tuple(sum(r[n] for r in records) for n in ("tokens_in", "tokens_sent"))
-    assert full["facts_kept"] == logged["facts_kept"] == 1 > predicted["facts_kept"]
 
 
 async def test_bulk_replay_reads_each_message_once(start, monkeypatch):
@@ -163,17 +161,6 @@ async def test_bulk_replay_reads_each_message_once(start, monkeypatch):
         recheck.visit(record.row, record)
     assert recheck.counts["same"] == len(records)
     assert len(read) == sum(map(len, talks))
-
-
-def test_the_cache_serves_only_a_whole_earlier_prompt_that_was_long_enough():
-    rates = Rates(0.1, 1.25)
-    bill = Bill(rates)
-    assert bill.add("a", 1000) == 1000
-    assert bill.add("ab", 2000) == 2500
-    assert bill.add("abc", 2400) == 200 + 500
-    assert bill.add("axc", 2400) == 3000
-    assert bill.add("abc", 2400) == 240
-    assert input_cost(2400, 2000, rates) == 700
 
 
 async def test_send_shows_both_replies(start, upstream, db):

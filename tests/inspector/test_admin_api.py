@@ -8,7 +8,7 @@ from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 from ctxfold.storage import search
-from ctxfold.storage.search import Search, find_requests, find_sessions, requests_around
+from ctxfold.storage.search import Search, find_requests, find_sessions, requests_around, with_calls
 from tests.inspector.support import NOON, admin, insert, row
 from tests.support.proxies import ADMIN_TOKEN
 from tests.support.talk import user
@@ -121,10 +121,10 @@ async def test_paging_finds_everything_once_however_often_time_runs_out(database
         ]
         assert [found["id"] for found in await every(find_requests, wanted)] == [made["id"] for made in matching]
         newest = {}
-        for made in (made for made in matching if made["kind"] == "chat"):
+        for made in matching:
             newest.setdefault((made["tenant"], made["session"]), made["id"])
         calls = [sum((made["tenant"], made["session"]) == key for made in rows) for key in newest]
-        listed = await every(find_sessions, wanted)
+        listed = await database.read(with_calls, await every(find_sessions, wanted))
         assert [(found["id"], found["calls"]) for found in listed] == list(zip(newest.values(), calls, strict=True))
 
 

@@ -1,6 +1,7 @@
 """The inspector in headless Chromium."""
 
 import re
+from urllib.parse import urlencode
 
 from aiohttp import web
 from playwright.async_api import expect
@@ -12,7 +13,7 @@ from tests.support.upstream import completion
 
 MARKUP = """"'></title></textarea></svg><script>window.ran=1</script><img src=x onerror=window.ran=1><blink>{{7*7}}"""
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=20_000)
 
 
 async def open_page(page, proxy, path=""):
@@ -33,11 +34,16 @@ async def test_from_signing_in_to_the_source_of_a_memory_line(start, upstream, p
     await proxy.chat([user("Something else")], session="other")
 
     await page.goto(f"{proxy.address}/ctxfold/ui/")
-    for token, heading in (("guess", "Sign in"), (ADMIN_TOKEN, "Sessions")):
+    for token, heading in (
+        ("guess", "Sign in"),
+        (f"Inspector: {proxy.address}/ctxfold/ui/?token={ADMIN_TOKEN}", "Overview"),
+    ):
+        await expect(page.locator(".gate")).to_contain_text("with .token added")
         await page.get_by_label("Admin token").fill(token)
         async with page.expect_navigation():
             await page.get_by_role("button", name="Sign in").click()
         await expect(page.locator("h1")).to_have_text(heading)
+    await follow(page, "Sessions")
     await expect(page.locator("tbody tr")).to_have_count(2)
     await page.get_by_label("Search", exact=True).fill("zx-4471")
     await page.keyboard.press("Enter")
@@ -53,6 +59,9 @@ async def test_from_signing_in_to_the_source_of_a_memory_line(start, upstream, p
     await expect(page.locator(".plot circle.hit")).to_have_count(hits)
 
     await page.locator(".plot a rect").last.click()
+    while await page.locator("[rel=next]").count():
+        async with page.expect_navigation():
+            await page.locator("[rel=next]").click()
     await expect(page.locator("h1")).to_contain_text("turn 26")
     await expect(page.locator("#reply")).to_contain_text("Bien sûr.")
     rule, fact = page.locator("#sent .line.rule").first, page.locator("#sent .line.fact", has_text="ZX-4471")
@@ -62,6 +71,8 @@ async def test_from_signing_in_to_the_source_of_a_memory_line(start, upstream, p
     await expect(page.locator("#received :target mark.fact")).to_have_text("My ticket is ZX-4471.")
     await expect(page.locator("#received :target .chip")).to_have_text("pinned")
     assert ADMIN_TOKEN not in page.url and await page.evaluate("document.cookie") == ""
+    await page.get_by_role("button", name="Sign out").click()
+    await expect(page.locator("h1")).to_have_text("Sign in")
 
 
 async def test_facts_snapshots_find_and_what_if(start, upstream, page):
@@ -148,8 +159,9 @@ async def test_markup_in_any_field_stays_text_on_every_page_and_fits_a_narrow_wi
             await page.keyboard.press("Enter")
         await check()
         await open_page(page, proxy, "requests")
-    await open_page(page, proxy)
-    await check()
+    for path in (f"transcript?{urlencode({'session': MARKUP})}", "requests/last/changes", "sessions"):
+        await open_page(page, proxy, path)
+        await check()
     await page.locator("a.strong").first.click()
     await expect(page.locator("h1")).to_have_text(MARKUP)
     await check()

@@ -8,13 +8,13 @@ import pytest
 from aiohttp import web
 
 from benchmarks.large_log import generate
-from ctxfold.policies.explain.explanation import Part
+from ctxfold.policies.explain.provenance import Part
 from ctxfold.proxy.admin.panes import excerpt
 from tests.inspector.support import AS_ADMIN, admin, insert, play, row, support_talk
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, small_talk, system, user
 
-VIEWS = ("", "/facts", "/snapshots", "/what-if", "/what-if?policy=support", "/what-if?policy=passthrough")
+VIEWS = ("", "/changes", "/facts", "/snapshots", "/what-if", "/what-if?policy=support", "/what-if?policy=passthrough")
 
 
 async def text_of(proxy, path, status=200):
@@ -51,7 +51,7 @@ async def test_every_kind_of_record_has_every_page(start, upstream, tmp_path):
         assert (await admin(proxy, "ui/session", session=found["session"])).status == 200
     for said in ("As planned", "x-ctxfold-bypass", "summariser", "ended with status 500", "broken", "[image]"):
         assert said in shown
-    assert "Anyone there?" in await text_of(proxy, "requests?failed=true") + await text_of(proxy, "")
+    assert "Anyone there?" in await text_of(proxy, "requests?failed=true") + await text_of(proxy, "sessions")
 
 
 async def test_erased_text_leaves_pages_that_had_shown_it(start):
@@ -75,7 +75,8 @@ async def test_a_long_history_comes_in_pages_and_a_source_link_finds_its_page(st
     talk = [*small_talk(150), user("My ticket is ZX-4471."), assistant(), pasted, assistant(), *small_talk(20, seed=1)]
     await proxy.chat([*talk, user("Well?")])
     first = await text_of(proxy, "requests/last")
-    assert "Page 1 of 2" in first and 'id="m300"' not in first and "?message=300#m300" in first
+    assert "Page 1 of 2" in first and 'id="m344"' in first and 'id="m0"' not in first
+    assert 'id="m0"' in await text_of(proxy, "requests/last?message=0")
     second = await text_of(proxy, "requests/last?message=300")
     assert 'id="m300"' in second and "more characters" in second
     assert "filler " * 2000 + "THE END" in re.sub("</?mark.*?>", "", await text_of(proxy, "requests/last?message=302"))

@@ -9,7 +9,7 @@ from ctxfold.policies.settings.schema import convert
 from ctxfold.proxy.config.settings import Config
 from ctxfold.proxy.stats.report import build_report
 from ctxfold.storage.records import Filter
-from tests.inspector.support import NOON, insert, play, row, support_talk
+from tests.inspector.support import NOON, insert, row
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, small_talk, user
 from tests.support.upstream import completion
@@ -149,14 +149,6 @@ async def test_the_command_groups_and_filters(database, db):
 async def sample_of(proxy):
     await proxy.services.writer.flush()
     return (await build_report(proxy.services.database, proxy.services.config, Filter(), 20))["sample"]
-
-
-@pytest.mark.parametrize(("policy", "kept"), [("default", 2), ("truncate", 0)])
-async def test_fact_retention_is_read_from_real_prompts(start, policy, kept):
-    proxy = await start(budget=1500)
-    await play(proxy, support_talk(), policy=policy)
-    sample = await sample_of(proxy)
-    assert (sample["sessions"], sample["facts_kept"]["count"], sample["facts_kept"]["of"]) == (1, kept, 2)
 
 
 @pytest.mark.parametrize(("reply", "used"), [("Zebras graze beside Kilimanjaro.", 1), ("I have no idea, sorry.", 0)])

@@ -200,3 +200,15 @@ async def test_a_small_change_in_a_large_constant_is_stored_as_a_small_one(start
 def test_the_library_has_the_same_limit():
     with pytest.raises(ctxfold.BadRequest, match="JSON values"):
         ctxfold.Context().fold([{"role": "user", "content": [{}] * 300_000}])
+
+
+def test_past_the_horizon_only_the_opening_and_the_end_are_remembered(monkeypatch):
+    monkeypatch.setattr("ctxfold.policies.conversation.horizon._READ_MESSAGES", 40)
+    monkeypatch.setattr("ctxfold.policies.conversation.horizon._OPENING_MESSAGES", 2)
+    context, talk = ctxfold.Context(1500), []
+    for number, code in enumerate(("AA-1111", "BB-2222", "CC-3333")):
+        talk += [user(f"Remember that locker {number} opens with {code}."), assistant(), *small_talk(15, seed=number)]
+        asked = [*talk, user("Which codes open my lockers?")]
+        prompt = context.fold(asked)
+    for messages in (prompt.messages, ctxfold.Context(1500).fold(asked).messages):
+        assert [code in str(messages) for code in ("AA-1111", "BB-2222", "CC-3333")] == [True, False, True]

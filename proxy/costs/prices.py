@@ -1,5 +1,7 @@
 """What a model's tokens cost: as configured, or else as the maintained table lists them."""
 
+import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -7,7 +9,6 @@ from typing import Literal, NamedTuple
 
 from genai_prices.types import ModelPrice, TieredPrices
 
-from ctxfold.proxy.audit.cost import Rates
 from ctxfold.proxy.common.catalogue import listed_model
 from ctxfold.proxy.config.settings import Config
 
@@ -15,6 +16,13 @@ Source = Literal["configured", "listed", "unknown"]
 
 _PERIOD_SECONDS = 1800  # listed prices change with the date, and a few with the half hour
 _MILLION = 1_000_000
+
+
+class Rates(NamedTuple):
+    """Multiples of the input price."""
+
+    read: float
+    write: float
 
 
 class Tariff(NamedTuple):
@@ -33,6 +41,9 @@ class PriceList:
         self._rates = Rates(config.prices.cache_read, config.prices.cache_write)
         self._per_usd = config.prices.per_usd or (1.0 if config.prices.currency.upper() == "USD" else None)
         self._tiers = lru_cache(maxsize=1024)(self._find_tiers)
+
+    def sources(self, models: Iterable[str]) -> dict[str, Source]:
+        return {model: self.tariff(model, time.time(), 0).source for model in sorted(models)}
 
     def tariff(self, model: str, at: float, prompt_tokens: float) -> Tariff:
         tiers = self._tiers(model, at // _PERIOD_SECONDS)

@@ -1,4 +1,4 @@
-"""The action that was called "failed"."""
+"""Unfinished erasures, the search index, each request's step, and a new name for the action "failed"."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -16,3 +16,10 @@ def upgrade() -> None:
         sa.Column("target", sa.LargeBinary),
         sqlite_autoincrement=True,
     )
+    op.create_table(
+        "postings",
+        sa.Column("shard", sa.Integer, primary_key=True),
+        sa.Column("segment", sa.BigInteger, primary_key=True),
+        sa.Column("entries", sa.LargeBinary, nullable=False),
+    )
+    op.add_column("requests", sa.Column("step", sa.Integer, nullable=False, server_default="0"))

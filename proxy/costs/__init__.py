@@ -1,0 +1,1 @@
+"""The one cost model, behind `stats`, `replay`, `eval`, the demo and the inspector."""
