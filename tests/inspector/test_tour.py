@@ -35,7 +35,7 @@ async def proxy(start, upstream):
     talk[5:5] = [
         user("My budget is 500 dollars for the tent."),
         assistant(),
-        user("The blue one has 3 poles."),
+        user("The poles look fine."),
         assistant(),
     ]
     talk[-1:-1] = [user("Sorry, my budget is actually 650 dollars."), assistant(), *small_talk(60, seed=1)]
