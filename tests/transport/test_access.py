@@ -62,7 +62,8 @@ async def test_client_keys_are_required_and_never_forwarded(start, upstream):
     await proxy.chat([user("Hi")], key="key-a")
     await proxy.chat([user("Hi")], key="key-b")
     assert [chat.headers.get("authorization") for chat in upstream.chats] == ["Bearer sk-for-a", None]
-    assert [row["tenant"] for row in await logged(proxy)] == ["a", "b"]
+    expected = [("refused", "unknown"), ("refused", "unknown"), ("chat", "a"), ("chat", "b")]
+    assert [(row["kind"], row["tenant"]) for row in await logged(proxy)] == expected
 
 
 async def test_a_bearer_token_of_20_kb_is_read(start):
