@@ -68,4 +68,5 @@ async def test_each_scripted_reply_has_in_its_prompt_what_it_states(tmp_path):
             last[:] = [record.sent]
 
         await stage.services.database.read(each_record, Filter(), visit)
-    assert (loss.misses, loss.taken > 100, b"allergic to wool" in last[0]) == ([], True, True)
+    # Three ids and a company's name; the replies on other subjects take nothing from their histories.
+    assert (loss.taken, loss.misses, b"allergic to wool" in last[0]) == (4, [], True)
