@@ -69,6 +69,16 @@ def chat(seed: int, tokens: int, turns: int, language: str = "en", **fields: obj
     return bodies(messages, range(start, start + 2 * turns, 2), **fields)
 
 
+def in_format(body: bytes, name: str) -> bytes:
+    """A body of `chat` as a request to /v1/responses or /v1/messages."""
+    opening, *talk = json.loads(body)["messages"]
+    fields = {
+        "responses": {"instructions": opening["content"], "input": talk},
+        "messages": {"max_tokens": 1024, "system": opening["content"], "messages": talk},
+    }
+    return json.dumps({"model": "gpt-4o", **fields[name]}, ensure_ascii=False).encode()
+
+
 def tool_loop(seed: int, steps: int, turns: int) -> list[bytes]:
     """An agent that reads files of about 800 tokens, from step `steps` on."""
     source, messages = exchanges(seed), [system(), user("Fix the failing build, and never touch vendor/.")]

@@ -1,14 +1,16 @@
 """Milliseconds that ctxfold adds to a round trip, and requests per second."""
 
 import asyncio
+import json
 import statistics
 import time
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
+import ctxfold
 from benchmarks import data
-from benchmarks.rig import Rig, play, rig, timed
+from benchmarks.rig import BUDGET, CHAT_PATH, Rig, play, rig, timed
 from tests.support.proxies import run_cli
 
 _RUNS = 5
@@ -33,13 +35,39 @@ async def measure(folder: Path) -> dict[str, float]:
         for number, header in enumerate(("session", "user")):
             runs = [data.chat(2000 + 100 * number + run, 16_000, 31) for run in range(_RUNS)]
             figures |= await added(running, f"16k tokens, with a {header} id", runs, f"x-ctxfold-{header}")
+        for number, name in enumerate(("responses", "messages")):
+            chats = [data.chat(3000 + 100 * number + run, 16_000, 31) for run in range(_RUNS)]
+            runs = [[data.in_format(body, name) for body in bodies] for bodies in chats]
+            figures |= await added(running, f"16k tokens, {name}", runs, path=f"/v1/{name}")
         figures["requests/s, 32 clients, 16k"] = await _throughput(running)
-        return figures | await _routes(running) | await _huge_history(running)
+        return figures | await _routes(running) | await _huge_history(running) | _library()
 
 
-async def added(running: Rig, name: str, runs: list[list[bytes]], id_header: str = "") -> dict[str, float]:
-    direct = statistics.median([ms for bodies in runs for ms in await play(running.direct, bodies)])
-    played = [await play(running.proxy, b, {id_header: f"id{n}"} if id_header else None) for n, b in enumerate(runs)]
+async def added(
+    running: Rig, name: str, runs: list[list[bytes]], id_header: str = "", path: str = CHAT_PATH
+) -> dict[str, float]:
+    direct = statistics.median([ms for bodies in runs for ms in await play(running.direct, bodies, path=path)])
+    played = [
+        await play(running.proxy, b, {id_header: f"id{n}"} if id_header else None, path) for n, b in enumerate(runs)
+    ]
+    return _summary(name, played, direct)
+
+
+def _library() -> dict[str, float]:
+    context, figures = ctxfold.Context(budget=BUDGET), {}
+
+    def fold(body: bytes) -> float:
+        messages, started = json.loads(body)["messages"], time.perf_counter()
+        context.fold(messages)
+        return (time.perf_counter() - started) * 1000
+
+    for thousands in (16, 100):
+        played = [list(map(fold, data.chat(100 * thousands + run, 1000 * thousands, 31))) for run in range(_RUNS)]
+        figures |= _summary(f"library, {thousands}k tokens", played)
+    return figures
+
+
+def _summary(name: str, played: list[list[float]], direct: float = 0) -> dict[str, float]:
     warm = [ms - direct for timings in played for ms in timings[1:]]
     return {
         f"{name}: median": statistics.median(warm),
