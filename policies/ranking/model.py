@@ -26,6 +26,7 @@ _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff
 _SPACED_WORD = re.compile(r"[A-Za-z]+")
 _TELLING_WEIGHT = 0.3
 _MOST_WORDS = 80
+_SHAPES = ("?", "_0", "_ed", "_")
 SPEAKER = "<speaker>"
 
 
@@ -37,8 +38,8 @@ class Wording(Struct, frozen=True, dict=True):
     bias: float
 
     @lazy
-    def _known(self) -> frozenset[str]:
-        return frozenset([*self.vocabulary, SPEAKER])
+    def _known(self) -> dict[str, str]:
+        return {word: word for word in self.vocabulary}
 
     @lazy
     def _telling(self) -> frozenset[str]:
@@ -49,16 +50,14 @@ class Wording(Struct, frozen=True, dict=True):
         return _SPACED_WORD.sub(lambda word: "" if word[0].lower() in self._telling else word[0], sentence)
 
     def words(self, sentence: str, speakers: Collection[str] = ()) -> list[str]:
-        return [
-            SPEAKER if word in speakers else word if word in self._known else _shape(word)
-            for word in words_of(sentence)
-        ]
+        known = self._known.get
+        return [SPEAKER if word in speakers else known(word) or _shape(word) for word in words_of(sentence)]
 
     def score(self, sentence: str, speakers: Collection[str] = ()) -> tuple[float, float]:
         """The log odds, and the share of the words that it knows, which is low in a language that it does not."""
         words = self.words(sentence, speakers)
-        odds = self.bias + sum(self.weights.get(gram, 0) for gram in grams_of(words))
-        return odds, sum(word[0] not in "_?" for word in words) / max(1, len(words))
+        odds = self.bias + sum(filter(None, map(self.weights.get, grams_of(words))))
+        return odds, (len(words) - sum(map(words.count, _SHAPES))) / max(1, len(words))
 
 
 class Network(Struct, frozen=True, dict=True):
@@ -109,8 +108,8 @@ def words_of(sentence: str) -> list[str]:
     return found[:_MOST_WORDS]
 
 
-def grams_of(words: list[str]) -> list[str]:
-    return list(dict.fromkeys([*words, *map(" ".join, pairwise(["^", *words, "$"]))]))
+def grams_of(words: list[str]) -> set[str]:
+    return {*words, *map(" ".join, pairwise(["^", *words, "$"]))}
 
 
 def _shape(word: str) -> str:

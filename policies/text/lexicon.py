@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.resources import files
 from itertools import groupby
@@ -14,7 +14,8 @@ import yaml
 from ctxfold.policies.caching import lazy
 
 # Each character maps to one character, so offsets in the plain form hold in the original.
-_PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2019: 0x27, 0x3000: 0x20, 0xA0: 0x20}
+_PLAIN = {chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)} | {"’": "'", "\u3000": " ", "\xa0": " "}
+_NOT_PLAIN = re.compile(f"[{''.join(_PLAIN)}]")
 _COMMON, _DEFAULT = "common.yaml", "en.yaml"
 _SAMPLE_CHARS = 1000
 _WORD = re.compile(r"[^\W\d_]+")
@@ -35,7 +36,7 @@ class Scan(NamedTuple):
 
 
 def plain(text: str) -> str:
-    return text if text.isascii() else text.translate(_PLAIN)
+    return text if text.isascii() else _NOT_PLAIN.sub(lambda found: _PLAIN[found[0]], text)
 
 
 def capture(kind: str, found: re.Match[str], original: str) -> Value:
@@ -55,7 +56,7 @@ class Lexicon:
         self._numerals: dict[str, int] = dict(self._entries("numerals"))
 
     def has(self, cue: str, text: str) -> bool:
-        return cue in self._cue_patterns and _compiled(self._cue_patterns[cue]).search(plain(text)) is not None
+        return cue in self._cue_patterns and _detector(self._cue_patterns[cue])(plain(text)) is not None
 
     def without(self, cue: str, text: str) -> str:
         return _compiled(self._cue_patterns[cue]).sub(" ", plain(text)) if cue in self._cue_patterns else text
@@ -164,16 +165,29 @@ def builtin_field_names() -> list[str]:
     return lexicon().field_names
 
 
-def _filter_of(rules: list[tuple[str, str, str]]) -> Any:
+def _re2_options() -> Any:
     options = re2.Options()
     options.case_sensitive = False
     options.max_mem = 1 << 19
     options.log_errors = False  # a full automaton only makes RE2 take its slower path
-    patterns = re2.Filter()
+    return options
+
+
+def _filter_of(rules: list[tuple[str, str, str]]) -> Any:
+    patterns, options = re2.Filter(), _re2_options()
     for _, _, pattern in rules:
         patterns.Add(pattern, options)
     patterns.Compile()
     return patterns
+
+
+@cache
+def _detector(pattern: str) -> Callable[[str], object]:
+    """Gives None where `pattern` does not occur. A set of one spares the wrapper's work on spans."""
+    patterns = re2.Set.SearchSet(_re2_options())
+    patterns.Add(pattern)
+    patterns.Compile()
+    return patterns.Match  # type: ignore[no-any-return]
 
 
 @cache

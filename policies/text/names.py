@@ -4,22 +4,26 @@ import re
 from collections.abc import Iterator
 from zlib import crc32
 
-_NAME = re.compile(
-    r"""\b(?![a-z]+\b)(?:                          # most words are plain, and are passed over at once
-          [A-Z][a-z]+(?:[ ][A-Z][a-z]+)+            # Mabry Mill
+_NAME_OR_PLAIN_TEXT = re.compile(
+    r"""(
+        \b(?:
+          [A-Z][a-z]+(?:[ ][A-Z][a-z]+)+                # Mabry Mill
           | _*[A-Za-z][A-Za-z\d]*(?:_+[A-Za-z\d]+)+_*   # save_new, MAX_SIZE
-          | [A-Za-z][a-z\d]+(?:[A-Z][a-z\d]*)+     # MatrixSymbol, getRows
-          | [A-Z]+-?\d[A-Z\d-]{2,}                 # ZX-4471
-          | \d[\d,.:]{2,}\d                        # 1,450
+          | [A-Za-z][a-z\d]+(?:[A-Z][a-z\d]*)+          # MatrixSymbol, getRows
+          | [A-Z]+-?\d[A-Z\d-]{2,}                      # ZX-4471
+          | \d[\d,.:]{2,}\d                             # 1,450
         )(?!\w)
-      | (?<=[《「“])[^\s》」”]{2,16}(?=[》」”])""",
+        | (?<=[《「“])[^\s》」”]{2,16}(?=[》」”])
+      )
+      # Anything else, and all up to the next word that could be a name: far quicker than trying each position.
+      | (?:\w++|[^《「“])(?:[^A-Z\d_《「“]*(?<![a-z]))?""",
     re.VERBOSE | re.ASCII,
 )
 _LONGEST = 60
 
 
 def names_in(text: str) -> Iterator[re.Match[str]]:
-    return (found for found in _NAME.finditer(text) if len(found[0]) <= _LONGEST)
+    return (found for found in _NAME_OR_PLAIN_TEXT.finditer(text) if found[1] and len(found[0]) <= _LONGEST)
 
 
 def name_code(name: str) -> int:

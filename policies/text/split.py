@@ -10,7 +10,8 @@ Span = tuple[int, int]
 LONGEST_SENTENCE = 600
 
 _EDGE_CHARS = 600
-_SENTENCE_END = re.compile(r"[.!?][\"')”]?(?=\s)|[。！？]+[”’）]?|\n")
+# It starts with a plain set of characters, which `re` searches for quickly.
+_SENTENCE_END = re.compile(r"[.!?。！？\n](?:(?<=[.!?])[\"')”]?(?=\s)|(?<=[。！？])[。！？]*[”’）]?|(?<=\n))")
 _LINE = re.compile(r"[^\n]+")
 _BREAKS = (("\n",), (". ", "? ", "! ", "。", "！", "？"), ("; ", ", ", "；", "，"), (" ",))
 

@@ -16,6 +16,7 @@ CJK = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
 # Indic vowel signs are no letters to `re`, and would split every word.
 _WORD = re.compile(r"(?:[^\W_]|[\u0900-\u0963\u0966-\u0dff])+")
 _SPACED = bytes(code if chr(code).isalnum() else 32 for code in range(128)).lower().ljust(256)
+_TYPOGRAPHIC = re.compile("[\\u2010-\\u2015\\u2018-\\u201f\\u2026]")  # without these, most English is ASCII
 _CACHED_WORDS = 60_000
 _LONGEST_WORD = 64
 
@@ -41,6 +42,7 @@ class _Stems(dict[bytes, int]):
 
 def terms(text: str) -> list[int]:
     stems = _stems(language_of(text))
+    text = text if text.isascii() else _TYPOGRAPHIC.sub(" ", text)
     if text.isascii():
         return list(filter(None, map(stems.__getitem__, text.encode().translate(_SPACED).split())))
     text = unicodedata.normalize("NFKC", text).lower()
