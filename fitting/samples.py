@@ -73,13 +73,9 @@ def messages_asked(case: Case, history: History, rng: random.Random) -> list[Ask
 
 
 def search_for(asked: Asked, history: History, model: Model, rng: random.Random) -> Search:
-    index, visible = (
-        index_of(history, asked.folded),
-        history.messages[max(asked.folded, asked.at - VISIBLE_MESSAGES) : asked.at],
-    )
-    return Search(
-        index, read_query(asked.text, model.refers_back), visible, model, embeddings=rng.random() > _FOREIGN_SHARE
-    )
+    visible = history.messages[max(asked.folded, asked.at - VISIBLE_MESSAGES) : asked.at]
+    query = read_query(asked.text, model.refers_back)
+    return Search(history, asked.folded, query, visible, model, embeddings=rng.random() > _FOREIGN_SHARE)
 
 
 def add_sentences(rows: Rows, asked: Asked, search: Search, rng: random.Random) -> None:
@@ -134,7 +130,7 @@ def add_names(now: Rows, later: Rows, case: Case, history: History, model: Model
         folded = at - (at % 8) - 3
         names, shown = names_of(history, folded), codes_in(history.messages[folded:at])
         if history.messages[at - 1].opens_turn:
-            search = Search(index_of(history, folded), query_of(history, at - 1, model.refers_back), [], model)
+            search = Search(history, folded, query_of(history, at - 1, model.refers_back), [], model)
             _add_names(
                 now, history, names.candidates(relevance_by_message(search.index, search.lexical), shown), needs[at]
             )

@@ -24,26 +24,28 @@ class Instructions(NamedTuple):
 def instructions_in(message: Message) -> tuple[Instructions, ...]:
     found: tuple[Instructions, ...] | None = message.memo.get(Instructions)
     if found is None:
-        found = message.memo[Instructions] = tuple(_blocks(message.text)) if message.role == "user" else ()
+        may_hold = message.role == "user" and "</" in message.text
+        found = message.memo[Instructions] = tuple(_blocks(message.text)) if may_hold else ()
     return found
 
 
 def without_instructions(message: Message) -> tuple[int, int]:
     """What is left between the blocks at either end of the text. It may be empty."""
     text, start, end = message.text, 0, len(message.text)
-    blocks = instructions_in(message) if "</" in text else ()
+    if not (blocks := instructions_in(message)):
+        return start, end
     for block in blocks:
         if not text[start : block.start].strip():
             start = block.end
     for block in reversed(blocks):
         if block.start >= start and not text[block.end : end].strip():
             end = block.start
-    if blocks:
-        start = min(end, start + len(text[start:end]) - len(text[start:end].lstrip()))
-    return start, end
+    return end - len(text[start:end].lstrip()), end
 
 
 def is_only_instructions(text: str) -> bool:
+    if "</" not in text:
+        return False
     blocks = list(_blocks(text))
     gaps = zip([0, *(block.end for block in blocks)], [*(block.start for block in blocks), len(text)], strict=True)
     return bool(blocks) and not any(text[start:end].strip() for start, end in gaps)
@@ -51,7 +53,7 @@ def is_only_instructions(text: str) -> bool:
 
 def _blocks(text: str) -> Iterator[Instructions]:
     at = 0
-    for _ in range(_MOST_BLOCKS if "</" in text else 0):
+    for _ in range(_MOST_BLOCKS):
         if not (opening := _OPENING.search(text, at)):
             return
         header, tag = opening.groups()

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ctxfold.policies.caching import lazy
@@ -59,10 +59,15 @@ class Scorer:
     request_terms: set[int]
     timeline: Sequence[TimelineEntry] = ()
     now: float = 0
+    _scores: dict[int, int] = field(default_factory=dict, init=False)
+    _ages: dict[object, int] = field(default_factory=dict, init=False)
 
     def score(self, item: Item) -> int:
-        if item.pinned:
-            return 100
+        if item.number not in self._scores:
+            self._scores[item.number] = 100 if item.pinned else self._decayed(item)
+        return self._scores[item.number]
+
+    def _decayed(self, item: Item) -> int:
         said, settings = item.said, self.policy.memory
         uses = self.ledger.uses.get(item.number, ())
         weight = 1.0
@@ -121,10 +126,6 @@ class Scorer:
 
             self._ages[alike] = bisect_left(range(self.turn + 1), True, key=is_below)
         return min(self.turn, since + self._ages[alike])
-
-    @lazy
-    def _ages(self) -> dict[object, int]:
-        return {}
 
     def _events(self, item: Item) -> list[tuple[int, str]]:
         ledger, settings = self.ledger, self.policy.memory

@@ -13,7 +13,7 @@ from ctxfold.policies.conversation.message import INSTRUCTION_ROLES, Message
 from ctxfold.policies.conversation.speakers import own_span
 from ctxfold.policies.settings.policy import Memory, Policy
 from ctxfold.policies.text.lexicon import Scan, Value, capture, has_cue, plain, scan, without_cue
-from ctxfold.policies.text.split import Span, passages, sentences
+from ctxfold.policies.text.split import Span, chunks, sentences
 from ctxfold.policies.text.terms import terms
 
 Kind = Literal["goal", "fact", "rule", "temporary", "chatter"]
@@ -71,7 +71,7 @@ def _read(message: Message, span: Span, settings: Memory) -> Iterator[Statement]
         only_tells = len(text) <= _ASIDE_CHARS and all(s.own and "question" not in s.cues for s in said)
         yield from map(_as_aside, said) if only_tells else said
     elif message.role in INSTRUCTION_ROLES:
-        for low, high in passages(text, 2000):
+        for low, high in chunks(text, 2000):
             yield _statement(low, text[low:high], Scan(frozenset(), (), (), ""), "rule", 100, pinned=True)
     elif message.role == "assistant" and len(text) <= SHORT_REPLY_CHARS and not message.calls:
         # A brief reply that holds a value is handing it over: a ticket number, a price, a time.

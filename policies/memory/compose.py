@@ -151,7 +151,7 @@ class MemoryBuilder:
     def _add_client_instructions(self) -> None:
         """The latest on each subject. The longest come first, since they are the files, and the rest are reminders."""
         messages, limit = self._history.messages, self.selection.room * 3 // 4
-        spoken = (at for at in range(self._history.opening_of(self._history.turn) + 1) if "</" in messages[at].text)
+        spoken = range(self._history.opening_of(self._history.turn) + 1)
         latest = {block.subject: (at, block) for at in spoken for block in instructions_in(messages[at])}
         folded = sorted(((at, block) for at, block in latest.values() if not self.cut.keeps(at)), reverse=True)
         longest = sorted(folded, key=lambda each: each[1].start - each[1].end)[:_MOST_INSTRUCTIONS]

@@ -23,7 +23,7 @@ from ctxfold.policies.state.lines import Layer, Line
 from ctxfold.policies.state.state import TimelineEntry
 from ctxfold.policies.text.lexicon import has_cue
 from ctxfold.policies.text.matching import holds
-from ctxfold.policies.text.split import LONGEST_SENTENCE, Span, around, passages, sentences
+from ctxfold.policies.text.split import LONGEST_SENTENCE, Span, around, chunks, sentences
 from ctxfold.policies.text.tokens import counter
 
 _DISTINCTIVE_CHARS = 6
@@ -47,7 +47,7 @@ def start_of(text: str, chars: int) -> Span:
     if not spans:
         return 0, 0
     ends = [end for _, end in spans if end <= chars]
-    return (spans[0][0], ends[-1]) if ends else next(passages(text, 3 * chars - 1, *spans[0]))
+    return (spans[0][0], ends[-1]) if ends else next(chunks(text, 3 * chars - 1, *spans[0]))
 
 
 def start_of_reply(text: str) -> Span:
@@ -156,7 +156,7 @@ class Quoter:
         message = self.history.messages[at]
         text = message.quotable
         typed = without_instructions(message) if message.role == "user" else (0, len(text))
-        return next(passages(text, len(text), *typed), (0, 0))
+        return next(chunks(text, len(text), *typed), (0, 0))
 
     def _widened(self, layer: Layer, at: int, span: Span, reason: str, score: int = 0) -> list[Line]:
         """Of a span with something discarded in it, the other sentences."""

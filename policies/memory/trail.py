@@ -21,7 +21,7 @@ from ctxfold.policies.memory.quoting import Quoter, start_of
 from ctxfold.policies.settings.policy import Tools
 from ctxfold.policies.state.lines import GAP, Line
 from ctxfold.policies.text.json import plain_text, printable, unpacked
-from ctxfold.policies.text.split import Span, passages
+from ctxfold.policies.text.split import Span, chunks
 from ctxfold.policies.text.terms import terms
 
 _MOST_STEPS = 400
@@ -196,7 +196,7 @@ def _outcome(text: str, effect: Effect, ids: Sequence[Identifier]) -> str:
         return _joined(text, [start_of(text.partition("\n")[0], 60)])
     spans = [] if shows_file or (ids and is_record(text)) else telling_spans(text, is_read=effect.is_read_only)
     if not spans and not ids and not effect.is_read_only:
-        spans = [next(passages(text, 60))]
+        spans = [next(chunks(text, 60))]
     return _joined(text, sorted({*spans, *_statuses_of(text, ids), *_id_spans(text, ids)}))
 
 

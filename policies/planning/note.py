@@ -1,6 +1,5 @@
 """The note on the newest user message: what the application changed, and what is recalled for this turn."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
@@ -17,7 +16,7 @@ from ctxfold.policies.planning.budget import Limits
 from ctxfold.policies.planning.business import shown_state
 from ctxfold.policies.planning.draft import FRAME_TOKENS, Draft
 from ctxfold.policies.planning.references import referred_to
-from ctxfold.policies.ranking.index import MESSAGE, OTHER, ROLE, Index, index_of
+from ctxfold.policies.ranking.index import MESSAGE, Index, index_of
 from ctxfold.policies.ranking.model import fitted
 from ctxfold.policies.ranking.names import codes_in, relevance_by_message
 from ctxfold.policies.ranking.query import query_of
@@ -130,9 +129,8 @@ class NoteBuilder:
         newest, model, trust = draft.deepest.carrier, fitted(), draft.policy.recall.trust
         visible = history.messages[max(fold.kept, newest - VISIBLE_MESSAGES) : newest]
         query = query_of(history, newest, model.refers_back)
-        return Search(
-            index, query, visible, model, trust, draft.extras.similarities, self._usable(index), draft.extras.embedder
-        )
+        similarities, embedder = draft.extras.similarities, draft.extras.embedder
+        return Search(history, fold.kept, query, visible, model, trust, similarities, self._usable(index), embedder)
 
     @lazy
     def _candidates(self) -> list[Candidate]:
@@ -147,21 +145,17 @@ class NoteBuilder:
         candidates = passage_candidates(index, needs, self._price, "may answer the newest message")
         if referred := referred_to(draft, fold, search):
             candidates += passage_candidates(index, referred[0], self._price, referred[1])
-        lines = [line for block in self.state.blocks for line in block.lines]
         shown = [
             *codes_in(history.messages[fold.kept :]),
             *chain.from_iterable(block.names for block in self.state.blocks),
         ]
         relevance = relevance_by_message(index, search.lexical)
         candidates += name_candidates(history, fold.kept, search.model.name_now, relevance, shown, self._price)
-        held: defaultdict[int, list[Line]] = defaultdict(list)
-        for line in lines:
-            held[line.message] += [line] * line.is_span
+        cut, blocks = fold.cut, self.state.blocks
         fresh = by_worth(
             each
             for each in candidates
-            if not fold.cut.keeps(each.message)
-            and not any(line.start <= each.span[0] and each.span[1] <= line.end for line in held[each.message])
+            if not cut.keeps(each.message) and not any(block.holds(each.message, each.span) for block in blocks)
         )
         # The note's tags and headings have their price too.
         return (
@@ -172,6 +166,6 @@ class NoteBuilder:
 
     def _usable(self, index: Index) -> NDArray[np.bool_] | None:
         """A file is not recalled as it was before it changed."""
-        if not (index.table[ROLE] == OTHER).any():
+        if not index.has_results:
             return None
         return ~np.isin(index.table[MESSAGE], stale_results(self.draft.history, self.draft.policy.tools))

@@ -137,9 +137,8 @@ class ProfileSelection:
         usable = (entry >= self._first_usable) & ~np.isin(entry, list(self.own))
         visible = self.history.messages[max(0, self._newest - VISIBLE_MESSAGES) : self._newest]
         query = query_of(self.history, self._newest, fitted().refers_back)
-        return Search(
-            self._index, query, visible, fitted(), self.policy.recall.trust, None, usable, self.extras.embedder
-        )
+        searched, trust = self.profile.history, self.policy.recall.trust
+        return Search(searched, len(searched), query, visible, fitted(), trust, None, usable, self.extras.embedder)
 
     @lazy
     def _shown(self) -> dict[str, list[Line]]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from array import array
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,14 +14,14 @@ from numpy.typing import NDArray
 
 from ctxfold.policies.caching import lazy
 from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.message import MESSAGE_TOKENS
 from ctxfold.policies.conversation.passages import passages
 from ctxfold.policies.conversation.speakers import own_span, sender_of
 from ctxfold.policies.ranking.model import Floats, words_of
-from ctxfold.policies.text.embedding import Embedder, Vectors
 from ctxfold.policies.text.lexicon import has_cue
 
-ROWS = 12
-MESSAGE, START, END, TOKENS, LENGTH, WHOLE_TOKENS, ROLE, SENDER, FIRST_PERSON, FIGURES, ASKS, TURN = range(ROWS)
+ROWS = 11
+MESSAGE, START, END, TOKENS, LENGTH, WHOLE_TOKENS, ROLE, SENDER, FIRST_PERSON, FIGURES, ASKS = range(ROWS)
 USER, ASSISTANT, OTHER = range(3)
 
 _K1, _B = 1.2, 0.5
@@ -29,25 +30,8 @@ _TERM_SHIFT, _PASSAGE_SHIFT, _COUNT_MASK = 31, 6, 63
 _BELOW_TERM = (1 << _TERM_SHIFT) - 1
 _BATCH_MESSAGES = 256
 _RECURRING = 3
-_TALK_TOKENS = 150
+TALK_TOKENS = 150
 _DIGIT = re.compile(r"\d")
-
-
-class Texts:
-    """The passages' vectors, which are made when a search first needs them: most turns, and most agents, never do."""
-
-    def __init__(self, texts: Sequence[str] = (), made: dict[Embedder, Vectors] | None = None) -> None:
-        self._texts, self._made = texts, made or {}
-
-    def followed_by(self, parts: Sequence["Index"]) -> "Texts":
-        return Texts([*self._texts, *(text for part in parts for text in part.texts._texts)], dict(self._made))
-
-    def vectors(self, embedder: Embedder) -> Vectors:
-        known = self._made.get(embedder)
-        if known is None or len(known) < len(self._texts):
-            new = embedder.embed(self._texts[0 if known is None else len(known) :])
-            known = self._made[embedder] = new if known is None else np.concatenate([known, new])
-        return known
 
 
 @dataclass(frozen=True)
@@ -55,7 +39,6 @@ class Index:
     end: int
     table: NDArray[np.int32]  # a column per passage, with the rows named above
     postings: NDArray[np.int64]
-    texts: Texts
     senders: Counter[str]  # by the messages that each wrote
 
     def __len__(self) -> int:
@@ -96,6 +79,10 @@ class Index:
         return rarity
 
     @lazy
+    def has_results(self) -> bool:
+        return bool((self.table[ROLE] == OTHER).any())
+
+    @lazy
     def tokens_passed(self) -> NDArray[np.int64]:
         return np.cumsum(self.table[TOKENS], dtype=np.int64)
 
@@ -104,7 +91,7 @@ class Index:
         """Whether each passage is said in conversation, and not part of a long answer or a tool's output."""
         role, tokens = self.table[ROLE], self.table[WHOLE_TOKENS]
         typed = tokens[role == USER]
-        longest_reply = max(_TALK_TOKENS, 2 * int(np.median(typed)) if len(typed) else 0)
+        longest_reply = max(TALK_TOKENS, 2 * int(np.median(typed)) if len(typed) else 0)
         talks: NDArray[np.bool_] = (role == USER) | ((role == ASSISTANT) & (tokens <= longest_reply))
         return talks
 
@@ -134,7 +121,7 @@ class Match(NamedTuple):
         return np.asarray(np.bincount(self.hit_passages, values, self.passages), np.float64)
 
 
-_EMPTY = Index(0, np.zeros((ROWS, 0), np.int32), np.zeros(0, np.int64), Texts(), Counter())
+_EMPTY = Index(0, np.zeros((ROWS, 0), np.int32), np.zeros(0, np.int64), Counter())
 
 
 def indexed_messages(history: History) -> int:
@@ -153,7 +140,7 @@ def index_of(history: History, end: int) -> Index:
         postings.sort(kind="stable")  # merges the sorted runs
         table = np.concatenate([part.table for part in parts], axis=1)
         senders = sum((part.senders for part in parts), Counter[str]())
-        index = Index(end, table, postings, index.texts.followed_by(parts[1:]), senders)
+        index = Index(end, table, postings, senders)
         history.memo.put(Index, index)
     return index
 
@@ -165,38 +152,40 @@ def passage_texts(history: History, end: int) -> list[str]:
 
 
 def sender_code(name: str) -> int:
-    return crc32(words[0].encode()) >> 1 if (words := words_of(name)) else 0
+    return crc32(words[0].encode()) >> 1 if name and (words := words_of(name)) else 0
+
+
+def own_texts(history: History, at: int) -> list[str]:
+    """A message's passages, without what a user's client added."""
+    message = history.messages[at]
+    whole, (start, end) = message.quotable, own_span(history, at)
+    if message.role != "user":
+        return [whole[low:high] for low, high, _ in passages(message)]
+    return [whole[max(low, start) : min(high, end)] for low, high, _ in passages(message)]
+
+
+def columns_of(history: History, at: int) -> "array[int]":
+    """A message's columns of the table, end to end."""
+    message, key = history.messages[at], (Index, at, own_span(history, at))
+    columns: array[int] | None = message.memo.get(key)
+    if columns is None:
+        columns, role = array("i"), {"user": USER, "assistant": ASSISTANT}.get(message.role, OTHER)
+        chars, sender = len(message.quotable), sender_code(sender_of(message))
+        for (low, high, terms), text in zip(passages(message), own_texts(history, at), strict=True):
+            tokens = max(1, min(2 * (high - low), (message.tokens - MESSAGE_TOKENS) * (high - low) // chars))
+            is_personal = role != OTHER and has_cue("first_person", text)
+            traits = is_personal, bool(_DIGIT.search(text)), "?" in text or "？" in text
+            columns.extend((at, low, high, tokens, len(terms), message.tokens, role, sender, *traits))
+        message.memo[key] = columns
+    return columns
 
 
 def _part(history: History, start: int, end: int, first: int) -> Index:
-    rows, texts, terms, senders = [], [], bytearray(), Counter[str]()
-    for at in history.read_between(start, end):
-        message, (own_start, own_end) = history.messages[at], own_span(history, at)
-        whole, role = message.quotable, {"user": USER, "assistant": ASSISTANT}.get(message.role, OTHER)
-        senders.update(filter(None, [sender := sender_of(message)]))
-        for low, high, held in passages(message):
-            text = whole[max(low, own_start) : min(high, own_end)] if role == USER else whole[low:high]
-            tokens = max(1, min(2 * (high - low), (message.tokens - 4) * (high - low) // len(whole)))
-            is_personal = role != OTHER and has_cue("first_person", text)
-            traits = is_personal, bool(_DIGIT.search(text)), "?" in text or "？" in text
-            rows.append(
-                (
-                    at,
-                    low,
-                    high,
-                    tokens,
-                    len(held),
-                    message.tokens,
-                    role,
-                    sender_code(sender),
-                    *traits,
-                    history.turns[at],
-                )
-            )
-            texts.append(text)
-            terms += held
-    table = np.array(rows, np.int32).reshape(-1, ROWS).T
-    owners = np.repeat(np.arange(first, first + len(rows)), table[LENGTH])
+    read = list(history.read_between(start, end))
+    table = np.frombuffer(b"".join([columns_of(history, at) for at in read]), np.int32).reshape(-1, ROWS).T
+    terms = b"".join([passage.terms for at in read for passage in passages(history.messages[at])])
+    owners = np.repeat(np.arange(first, first + table.shape[1]), table[LENGTH])
     pairs = np.frombuffer(terms, np.uint32).astype(np.int64) << _TERM_SHIFT | owners << _PASSAGE_SHIFT
     distinct, counts = np.unique(pairs, return_counts=True)
-    return Index(end, table, distinct | np.minimum(counts, _COUNT_MASK), Texts(texts), senders)
+    senders = Counter(filter(None, (sender_of(history.messages[at]) for at in read)))
+    return Index(end, table, distinct | np.minimum(counts, _COUNT_MASK), senders)

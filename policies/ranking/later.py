@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctxfold.policies.conversation.history import History
+from ctxfold.policies.conversation.message import Message
 from ctxfold.policies.extraction.lifecycle import Scorer
 from ctxfold.policies.ranking.index import (
     ASKS,
@@ -34,12 +35,10 @@ def later_features(
     speaks = index.is_talk | ((table[ROLE] == ASSISTANT) & (table[FIRST_PERSON] > 0))
     chosen = np.flatnonzero(speaks)[-_CANDIDATES:]
     at, spans = table[MESSAGE][chosen], index.spans(chosen.tolist())
-    said = np.array([_wording(history, message, start, end, wording) for message, start, end, _ in spans]).reshape(
-        -1, 2
-    )
-    scores = defaultdict(list)
+    said = np.reshape([wording_of(history.messages[m], start, end, wording) for m, start, end, _ in spans], (-1, 2))
+    scores, messages = defaultdict(list), set(at.tolist())
     for item in scorer.ledger.items:
-        if item.message >= at[:1].sum():
+        if item.message in messages:
             scores[item.message].append((item.said.start, scorer.score(item)))
     totals, is_user = np.array([*history.totals, history.totals[-1]]), table[ROLE][chosen] == USER
     reply = np.minimum(totals[at + 2] - totals[at + 1], _LONG_REPLY_TOKENS)
@@ -60,9 +59,8 @@ def later_features(
     }
 
 
-def _wording(history: History, at: int, start: int, end: int, wording: Wording) -> tuple[float, float]:
+def wording_of(message: Message, start: int, end: int, wording: Wording) -> tuple[float, float]:
     """That of the passage's most lasting sentence."""
-    message = history.messages[at]
     key = Wording, id(wording), start
     if key not in message.memo:
         text = message.quotable

@@ -23,9 +23,10 @@ Features = dict[str, ArrayLike]
 FEATURE_STEPS = 64
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|\?")
-_SPACED_WORD = re.compile(r"[A-Za-z]+")
+_SPACED_WORD = re.compile(r"([A-Za-z]+)")
 _TELLING_WEIGHT = 0.3
 _MOST_WORDS = 80
+_LEAST_ODDS = -30
 _SHAPES = ("?", "_0", "_ed", "_")
 SPEAKER = "<speaker>"
 
@@ -43,11 +44,12 @@ class Wording(Struct, frozen=True, dict=True):
 
     @lazy
     def _telling(self) -> frozenset[str]:
-        return frozenset(word for word in self.vocabulary if self.weights.get(word, 0) > _TELLING_WEIGHT)
+        spaced = filter(_SPACED_WORD.fullmatch, self.vocabulary)
+        return frozenset(word for word in spaced if self.weights.get(word, 0) > _TELLING_WEIGHT)
 
     def without_telling_words(self, sentence: str) -> str:
         """Words such as "remind" and "earlier" say that something is wanted, but not what."""
-        return _SPACED_WORD.sub(lambda word: "" if word[0].lower() in self._telling else word[0], sentence)
+        return "".join([piece for piece in _SPACED_WORD.split(sentence) if piece.lower() not in self._telling])
 
     def words(self, sentence: str, speakers: Collection[str] = ()) -> list[str]:
         known = self._known.get
@@ -73,8 +75,9 @@ class Network(Struct, frozen=True, dict=True):
 
     def chances(self, features: Features) -> Floats:
         hidden, output = self._arrays
-        units = np.maximum(matrix(features, self.features) @ hidden[:-1] + hidden[-1], 0)
-        odds = (units @ output[:-1] + output[-1]).clip(-30, 30)
+        units = matrix(features, self.features) @ hidden[:-1]
+        units += hidden[-1]
+        odds = np.maximum(np.maximum(units, 0, out=units) @ output[:-1] + output[-1], _LEAST_ODDS)
         chances: Floats = (1 / (1 + np.exp(-odds))).round(9)  # processors differ in the last bit of a power
         return chances
 
@@ -96,11 +99,14 @@ def fitted() -> Model:
 
 def matrix(features: Features, names: Sequence[str]) -> Floats:
     """A row for each candidate. A feature that is one number holds for them all."""
-    rows = np.empty((len(names), max(np.size(features[name]) for name in names)))
-    for row, name in zip(rows, names, strict=True):
-        row[:] = features[name]
-    steps: Floats = np.rint(rows.T * FEATURE_STEPS) / FEATURE_STEPS
-    return steps
+    values = [features[name] for name in names]
+    rows = np.empty((len(values), next(len(each) for each in values if isinstance(each, np.ndarray))))
+    for at, each in enumerate(values):
+        rows[at] = each
+    rows *= FEATURE_STEPS
+    np.rint(rows, out=rows)
+    rows *= 1 / FEATURE_STEPS
+    return rows.T
 
 
 def words_of(sentence: str) -> list[str]:

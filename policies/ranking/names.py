@@ -83,6 +83,22 @@ class Names:
         history = self._history
         return history["by_assistant"] + history["by_user"] + history["in_output"] / 3 - history["since_last"]
 
+    def _places_of(self, codes: Sequence[int]) -> NDArray[np.intp]:
+        """Those of `codes` that it holds, as positions among its names."""
+        wanted = np.array(codes, np.int64)
+        places = np.minimum(self._codes.searchsorted(wanted), len(self._codes) - 1)
+        held: NDArray[np.intp] = places[self._codes[places] == wanted]
+        return held
+
+    def shares_of(self, codes: Sequence[int]) -> Floats:
+        """For each mention of one of `codes`, its share of that name's mentions; for any other, 0."""
+        if not self.table.size:
+            return np.zeros(0)
+        mentions, shares = self._lasts - self._firsts + 1, np.zeros(len(self._firsts))
+        places = self._places_of(codes)
+        shares[places] = 1 / mentions[places]
+        return shares.repeat(mentions)
+
     def candidates(self, relevance: Floats, shown: Sequence[int]) -> tuple[NDArray[np.int64], Features]:
         """A mention of each likely name, and its features. `relevance` is each message's, from 0 to 1."""
         if not self.table.size:
@@ -90,9 +106,8 @@ class Names:
         history, firsts = self._history, self._firsts
         matched = relevance[self.table[_MESSAGE]].round(6)
         best, mean = np.maximum.reduceat(matched, firsts), np.add.reduceat(matched, firsts) / (self._lasts - firsts + 1)
-        promise, codes = self._standing + 3 * best, self._codes
-        places = codes.searchsorted(shown).clip(max=len(codes) - 1)
-        promise[places[codes[places] == shown]] = _OUT_OF_REACH
+        promise = self._standing + 3 * best
+        promise[self._places_of(shown)] = _OUT_OF_REACH
         chosen = best_of(promise, _CANDIDATES)
         chosen = np.sort(chosen[promise[chosen] > _OUT_OF_REACH])
         features: Features = {name: values[chosen] for name, values in history.items()}
@@ -127,13 +142,13 @@ def names_of(history: History, end: int) -> Names:
 
 def codes_in(messages: Iterable[Message]) -> list[int]:
     codes: list[int] = np.concatenate(
-        [_EMPTY.table[_CODE], *(_mentions(message)[_CODE] for message in messages)]
+        [_EMPTY.table[_CODE], *(mentions_in(message)[_CODE] for message in messages)]
     ).tolist()
     return codes
 
 
 def _own_mentions(history: History, at: int) -> NDArray[np.int64]:
-    table = _mentions(history.messages[at]).copy()
+    table = mentions_in(history.messages[at]).copy()
     table[_MESSAGE] = at
     if not history.messages[at].opens_turn:
         return table
@@ -141,7 +156,7 @@ def _own_mentions(history: History, at: int) -> NDArray[np.int64]:
     return table[:, (table[_START] >= start) & (table[_END] <= end)]
 
 
-def _mentions(message: Message) -> NDArray[np.int64]:
+def mentions_in(message: Message) -> NDArray[np.int64]:
     table: NDArray[np.int64] | None = message.memo.get(Mention)
     if table is None:
         text, rows = message.quotable[:_SCANNED_CHARS], {}
@@ -172,7 +187,6 @@ def relevance_by_message(index: Index, scores: Floats) -> Floats:
 def overlap_by_message(names: Names, codes: Sequence[int]) -> Floats:
     """How many of the names in `codes` each message shares, the rare ones counting most, from 0 to 1."""
     table = names.table
-    holders = (names._lasts - names._firsts + 1).repeat(names._lasts - names._firsts + 1) if table.size else np.ones(0)
-    shared = np.bincount(table[_MESSAGE], np.isin(table[_CODE], codes) / holders, names.end)
+    shared = np.bincount(table[_MESSAGE], names.shares_of(codes), names.end)
     overlap: Floats = shared / np.sqrt(np.bincount(table[_MESSAGE], minlength=names.end) + 4)
     return overlap / max(float(overlap.max(initial=0)), 1e-9)

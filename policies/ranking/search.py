@@ -13,15 +13,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctxfold.policies.caching import lazy
+from ctxfold.policies.conversation.history import History
 from ctxfold.policies.conversation.message import Message
 from ctxfold.policies.conversation.passages import shared_terms
-from ctxfold.policies.ranking.index import FIGURES, FIRST_PERSON, MESSAGE, SENDER, TOKENS, Index, Match, sender_code
+from ctxfold.policies.ranking.index import (
+    FIGURES,
+    FIRST_PERSON,
+    MESSAGE,
+    SENDER,
+    TOKENS,
+    Index,
+    Match,
+    index_of,
+    sender_code,
+)
 from ctxfold.policies.ranking.model import Features, Floats, Model, best_of, words_of
 from ctxfold.policies.ranking.query import Query
+from ctxfold.policies.ranking.vectors import vectors_of
 from ctxfold.policies.text.embedding import LOADED, bundled, cosines
 from ctxfold.policies.text.lexicon import has_cue
 
 VISIBLE_MESSAGES = 6
+LEAST_ASCII_SHARE = 0.3  # of a query, for the bundled embeddings to be used
 
 _CANDIDATES = 120
 _SEEDS = 8
@@ -41,7 +54,8 @@ class Row(NamedTuple):
 
 @dataclass
 class Search:
-    index: Index
+    history: History
+    end: int  # of the messages that are searched
     query: Query
     visible: Sequence[Message]  # the last few that the model can see
     model: Model
@@ -49,6 +63,10 @@ class Search:
     similarities: Sequence[tuple[int, float]] | None = None  # from an endpoint, instead of the bundled embeddings
     usable: NDArray[np.bool_] | None = None  # which passages may match at all
     embedder: str = ""  # a loaded model, likewise instead of the bundled one
+
+    @lazy
+    def index(self) -> Index:
+        return index_of(self.history, self.end)
 
     def needs(self, least: float) -> Floats:
         """For each passage. A sentence whose chance is under `least` is not searched for."""
@@ -124,8 +142,10 @@ class Search:
         after, before = self._credit(np.maximum(both, talk) * np.where(index.is_talk, 1, 0.7))
         by_message = np.zeros(index.end + 2)
         np.maximum.at(by_message, table[MESSAGE], both)
-        chosen = np.unique([best_of(scores, _CANDIDATES) for scores in (both, talk, np.maximum(after, before))])
-        chosen = chosen if self.usable is None else chosen[self.usable[chosen]]
+        is_chosen = np.zeros(len(index), bool)
+        for scores in (both, talk, np.maximum(after, before)):
+            is_chosen[best_of(scores, _CANDIDATES)] = True
+        chosen = np.flatnonzero(is_chosen if self.usable is None else is_chosen & self.usable)
         at, text = table[MESSAGE][chosen], " ".join(compress(self.query.sentences, row.sentences > 0.5))
         named = [sender_code(word) for word in words_of(text) if word in index.speakers]
         total, passed = max(float(match.rarities @ shares), 1e-9), index.tokens_passed
@@ -181,7 +201,7 @@ class Search:
         near = np.zeros(len(self.index))
         if self.similarities is None:
             embedder = LOADED[self.embedder]
-            near = cosines(self.index.texts.vectors(embedder), embedder.embed([self.query.text])[0])
+            near = cosines(vectors_of(self.history, self.end, embedder), embedder.embed([self.query.text])[0])
             near = (near - np.median(near)).clip(0)  # many models call everything similar
         for passage, similarity in self.similarities or ():
             near[passage : passage + 1] = similarity
@@ -192,12 +212,11 @@ class Search:
         if self.embeddings and (self.similarities is not None or self.embedder):
             return self.embeddings, self._closeness * _TYPICAL_BEST_COSINE
         text = " ".join(compress(self.query.topics, row.sentences > _LEAD_SHARE))
-        trust = round(self.embeddings * len(text.encode("ascii", "ignore")) / max(1, len(text)), 1)
-        if trust < 0.3 * self.embeddings or not trust:
+        trust = round(self.embeddings * ascii_share(text), 1)
+        if trust < LEAST_ASCII_SHARE * self.embeddings or not trust:
             return 0, np.zeros(len(self.index))
-        return trust, self._only_usable(
-            cosines(self.index.texts.vectors(bundled()), bundled().embed([text])[0]).clip(0)
-        )
+        near = cosines(vectors_of(self.history, self.end, bundled()), bundled().embed([text])[0])
+        return trust, self._only_usable(np.maximum(near, 0))
 
     def _credit(self, scores: Floats) -> tuple[Floats, Floats]:
         """An answer often lies a few short messages from the words asked about, so the best matches light up theirs."""
@@ -209,6 +228,10 @@ class Search:
             credits.append(credit := np.zeros(len(scores)))
             np.maximum.at(credit, near.ravel(), (scores[seeds] ** 3 / (1 + distance**2)).ravel())
         return credits[0], credits[1]
+
+
+def ascii_share(text: str) -> float:
+    return len(text.encode("ascii", "ignore")) / max(1, len(text))
 
 
 def _log_ranks(scores: Floats) -> Floats:

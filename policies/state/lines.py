@@ -1,6 +1,5 @@
 """A line of a memory or a note."""
 
-from collections import Counter
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -70,7 +69,7 @@ class Line(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
             self.subject,
             "with later edits applied" * self.is_edited,
             "excerpt" * self.is_excerpt,
-            *(f"{count} {kind} not shown" for kind, count in Counter(self.attachments).items()),
+            *(f"{self.attachments.count(kind)} {kind} not shown" for kind in dict.fromkeys(self.attachments)),
             f"turns {max(1, self.turn)}-{self.last_turn}" if self.last_turn else "",
             self.set_at and f"set {'with ' * (self.set_at == 'this turn')}{self.set_at}",
             "replacing any state above" * self.replaces,

@@ -32,6 +32,17 @@ class Block(Shared, frozen=True):
     through_turn: int = 0  # the last turn that a memory covers
     is_in_order: bool = False  # what happened after the carrier stands behind it; engine 1 put it all in front
 
+    def holds(self, at: int, span: tuple[int, int]) -> bool:
+        return any(line.start <= span[0] and span[1] <= line.end for line in self._spans.get(at, ()))
+
+    @lazy
+    def _spans(self) -> dict[int, list[Line]]:
+        spans: dict[int, list[Line]] = {}
+        for line in self.lines:
+            if line.is_span:
+                spans.setdefault(line.message, []).append(line)
+        return spans
+
     @lazy
     def names(self) -> list[int]:
         return [code for line in self.lines for code in name_codes(line.text)]

@@ -6,6 +6,7 @@ Vectors are small integers, so their dot products are exact and every machine ra
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +36,7 @@ class Embedder:
     def embed(self, texts: Sequence[str]) -> Vectors:
         sums = np.zeros((len(texts), self._table.shape[1]), np.int32)
         for text, row in zip(texts, sums, strict=True):
-            ids = np.from_dlpack(self._tokenizer.encode(text, add_special_tokens=False).ids_dlpack)
+            ids: NDArray[Any] = np.from_dlpack(self._tokenizer.encode(text, add_special_tokens=False).ids_dlpack)
             np.add.reduce(self._table.take(ids, axis=0), 0, np.int32, out=row)
         lengths = np.sqrt(np.einsum("ij,ij->i", sums, sums, dtype=np.int64))
         scaled = np.rint(sums * (UNIT / np.maximum(lengths, 1))[:, None])

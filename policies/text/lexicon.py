@@ -78,7 +78,8 @@ class Lexicon:
 
     def turn_named(self, text: str) -> int | None:
         """The turn that "what I said in turn 3" points at."""
-        if not (found := _compiled(self._cue_patterns["turn_reference"]).search(plain(text))):
+        cue = "turn_reference"
+        if not (self.has(cue, text) and (found := _compiled(self._cue_patterns[cue]).search(plain(text)))):
             return None
         word = found[found.lastindex or 0].lower()
         if word.isdigit():

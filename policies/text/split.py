@@ -21,12 +21,12 @@ def sentences(text: str, start: int = 0, end: int | None = None) -> Iterator[Spa
     for found in _SENTENCE_END.finditer(text, start, end):
         if found[0] == "." and _ends_in_abbreviation(text[max(start, found.start() - 8) : found.start()]):
             continue
-        yield from passages(text, LONGEST_SENTENCE, start, found.end())
+        yield from chunks(text, LONGEST_SENTENCE, start, found.end())
         start = found.end()
-    yield from passages(text, LONGEST_SENTENCE, start, end)
+    yield from chunks(text, LONGEST_SENTENCE, start, end)
 
 
-def passages(text: str, longest: int, start: int = 0, end: int | None = None) -> Iterator[Span]:
+def chunks(text: str, longest: int, start: int = 0, end: int | None = None) -> Iterator[Span]:
     """Spans of at most `longest` characters, ending at the strongest break in their second half."""
     end = len(text) if end is None else end
     while start < end:
@@ -42,7 +42,7 @@ def paragraphs(text: str, usual: int, longest: int) -> Iterator[Span]:
     """Whole lines, joined up to `usual` characters. Only a line of over `longest` is cut."""
     first = last = 0
     for line in _LINE.finditer(text):
-        for start, end in passages(text, longest, *line.span()):
+        for start, end in chunks(text, longest, *line.span()):
             if last and end - first > usual:
                 yield first, last
                 last = 0
@@ -58,7 +58,7 @@ def around(text: str, start: int, end: int, reach: int) -> Span:
     first = ends[-1] if ends else low and (text.find(" ", low, start) + 1 or low)
     following = _SENTENCE_END.search(text, end, min(len(text), high + 1))
     last = following.end() if following else high if high == len(text) else max(end, text.rfind(" ", end, high))
-    return next(passages(text, len(text), first, last))
+    return next(chunks(text, len(text), first, last))
 
 
 def _break_between(text: str, low: int, high: int) -> int:

@@ -28,7 +28,9 @@ async def handle(format: Format, purpose: Purpose, request: web.Request) -> web.
     request[FORMAT] = format
     with services.bodies.claim() as claim:
         incoming = await read_incoming(format, purpose, request, claim)
-        prepared = await (services.planner.unrecorded if purpose == "count" else services.planner.prepare)(incoming)
+        with services.ahead.paused():
+            prepared = await (services.planner.unrecorded if purpose == "count" else services.planner.prepare)(incoming)
+            services.ahead.add(prepared)
     if purpose == "count":
         return await pass_on(request, incoming.route, prepared.body, prepared.unmanaged)
     keep_provider(incoming.route, prepared.inputs.history.nodes[:1], incoming.request.fields)

@@ -13,6 +13,7 @@ from ctxfold.proxy.common.offload import offload
 from ctxfold.proxy.common.rates import Rate
 from ctxfold.proxy.config.policy_book import PolicyBook
 from ctxfold.proxy.config.settings import Config
+from ctxfold.proxy.context.ahead import WorkAhead
 from ctxfold.proxy.context.embeddings import EmbeddingsClient
 from ctxfold.proxy.context.lookup import Lookup
 from ctxfold.proxy.context.planner import Planner
@@ -45,6 +46,7 @@ class Services:
     bodies: Capacity
     cache: ActiveCache
     index: TextIndex
+    ahead: WorkAhead
     refusals: Rate = field(default_factory=lambda: Rate(per_minute=6, burst=500))  # that are logged
 
     @property
@@ -77,6 +79,8 @@ async def open_services(config: Config, admin_token: str, policies: PolicyBook) 
         if config.embeddings:
             embeddings = EmbeddingsClient(config.embeddings, cache, http)
             stack.push_async_callback(embeddings.close)
+        ahead = WorkAhead()
+        stack.callback(ahead.close)
         windows = Windows(config, http)
         lookup = Lookup(database, cache, windows)
         planner = Planner(lookup, writer, summariser, embeddings, forward_unlogged=config.log.on_failure == "forward")
@@ -96,4 +100,5 @@ async def open_services(config: Config, admin_token: str, policies: PolicyBook) 
             Capacity(int(config.max_body_mb * (1 << 20))),
             cache,
             TextIndex(database, offload),
+            ahead,
         )
