@@ -1,13 +1,15 @@
 """Connections and transactions. Queries are plain functions of a connection, the same for both databases."""
 
+import asyncio
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
+from threading import Event
 from typing import Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from ctxfold.storage import migrate
 from ctxfold.storage.frequent import Frequent
@@ -17,6 +19,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Query = Callable[Concatenate[sa.Connection, P], T]
 
+CONNECTIONS = 10
 LOCK_WAIT_SECONDS = 8
 # Between the transactions of a long job, so that other processes get the lock too.
 BREATH_SECONDS = 0.008
@@ -40,12 +43,16 @@ class Conflict(StorageError):
 
 
 class Database:
-    def __init__(self, name: str, engine: AsyncEngine) -> None:
+    """Each query runs whole on a thread, which is quicker than changing threads or tasks for each statement."""
+
+    def __init__(self, name: str, engine: sa.Engine) -> None:
         self.name = name
         self._engine = engine
+        self._threads = ThreadPoolExecutor(CONNECTIONS, "ctxfold-query")
+        sa.event.listen(engine, "before_execute", _stop_if_abandoned)
 
     async def read(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._run(False, lambda connection: query(connection, *args, **kwargs))
+        return await self._on_a_thread(False, lambda connection: query(connection, *args, **kwargs))
 
     async def read_brief(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Like `read`, for a few rows by their keys that a request is waiting on."""
@@ -53,22 +60,19 @@ class Database:
 
     async def write(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs `query` in one transaction, which is on disk when this returns."""
-        return await self._run(True, lambda connection: query(connection, *args, **kwargs))
+        return await self._on_a_thread(True, lambda connection: query(connection, *args, **kwargs))
 
     async def write_brief(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Like `write`, for a few small rows that a request is waiting on."""
         return await self.write(query, *args, **kwargs)
 
-    @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[AsyncConnection]:
-        """For work that spans two databases. It reads one unchanging snapshot."""
-        with self._translated():
-            async with self._engine.begin() as connection:
-                is_sqlite = connection.dialect.name == "sqlite"
-                await connection.exec_driver_sql(
-                    "BEGIN" if is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-                )
-                yield connection
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        """For work that spans two databases. It reads one unchanging snapshot, and blocks the caller's thread."""
+        with self._translated(), self._engine.begin() as connection:
+            is_sqlite = connection.dialect.name == "sqlite"
+            connection.exec_driver_sql("BEGIN" if is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield connection
 
     def check_in_place(self) -> None:
         """Raises `StorageError` if what is written would no longer reach the log."""
@@ -78,32 +82,31 @@ class Database:
 
     async def scrub(self) -> bool:
         """Removes deleted rows from the files themselves. False where a reader still needs them: it does not wait."""
-        with self._translated():
-            async with self._engine.connect() as connection:
-                await connection.execution_options(isolation_level="AUTOCOMMIT")
-                if await connection.scalar(_IS_READ_FROM_BEFORE):
-                    return False
-                for table in metadata.tables.keys() - {"meta"}:
-                    size = await connection.scalar(
-                        sa.select(sa.func.pg_total_relation_size(sa.literal_column(f"'{table}'")))
-                    )
-                    await connection.exec_driver_sql(f"VACUUM {'FULL ' * (size <= REWRITE_BYTES)}{table}")
-        return True
+        return await self.read(_vacuum)
 
     async def close(self) -> None:
-        await self._engine.dispose()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._engine.dispose()
 
-    async def _run(self, commit: bool, work: Callable[[sa.Connection], T], *, again: bool = True) -> T:
-        with self._translated():
-            try:
-                async with self._engine.begin() if commit else self._engine.connect() as connection:
-                    if commit:  # for the transaction alone, since a pooler shares its connections out
-                        await connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'")
-                    return await connection.run_sync(work)
-            except sa.exc.DBAPIError as error:
-                if not (error.connection_invalidated and again):
-                    raise
-        return await self._run(commit, work, again=False)  # the server had restarted under a pooled connection
+    async def _on_a_thread(self, commit: bool, work: Callable[[sa.Connection], T]) -> T:
+        abandoned = Event()
+        try:
+            with self._translated():
+                return await asyncio.wrap_future(self._threads.submit(self._run, commit, work, abandoned))
+        finally:
+            abandoned.set()
+
+    def _run(self, commit: bool, work: Callable[[sa.Connection], T], abandoned: Event, *, again: bool = True) -> T:
+        try:
+            with self._engine.begin() if commit else self._engine.connect() as connection:
+                connection.execution_options(abandoned=abandoned)
+                if commit:  # for the transaction alone, since a pooler shares its connections out
+                    connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'")
+                return work(connection)
+        except sa.exc.DBAPIError as error:
+            if not (error.connection_invalidated and again):
+                raise
+        return self._run(commit, work, abandoned, again=False)  # the server had restarted under a pooled connection
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -119,6 +122,24 @@ class Database:
             raise StorageError(f"{self.name}: {str(cause).partition(chr(10))[0] or type(cause).__name__}") from error
 
 
+def _stop_if_abandoned(connection: sa.Connection, *_: object) -> None:
+    """A thread cannot be cancelled, so a query that nobody waits for any more ends at its next statement."""
+    if (abandoned := connection.get_execution_options().get("abandoned")) and abandoned.is_set():
+        raise StorageError("the query was cancelled")
+
+
+def _vacuum(connection: sa.Connection) -> bool:
+    connection.execution_options(isolation_level="AUTOCOMMIT")
+    if connection.scalar(_IS_READ_FROM_BEFORE):
+        return False
+    for table in metadata.tables.keys() - {"meta"}:
+        size = connection.execute(
+            sa.select(sa.func.pg_total_relation_size(sa.literal_column(f"'{table}'")))
+        ).scalar_one()
+        connection.exec_driver_sql(f"VACUUM {'FULL ' * (size <= REWRITE_BYTES)}{table}")
+    return True
+
+
 def epoch(connection: sa.Connection) -> int:
     current: int = connection.execute(_EPOCH).scalar_one()
     return current
@@ -126,7 +147,7 @@ def epoch(connection: sa.Connection) -> int:
 
 def hold_epoch(connection: sa.Connection) -> int:
     """The epoch, which no erasure can raise until this transaction ends."""
-    current: int = _EPOCH_HELD.scalar(connection)
+    current: int = _EPOCH_HELD.rows(connection)[0][0]
     return current
 
 

@@ -12,26 +12,30 @@ from sqlalchemy.dialects import sqlite
 class Frequent:
     """On SQLite it is compiled once and given straight to the driver: SQLAlchemy's execution takes longer than it."""
 
-    def __init__(self, build: Callable[[str], sa.Insert | sa.Update | sa.Select[Any]]) -> None:
-        """`build` gives the statement for a dialect. Every row must have the same keys."""
+    def __init__(self, build: Callable[[str], sa.Insert | sa.Update | sa.Delete | sa.Select[Any]]) -> None:
+        """`build` gives the statement for a dialect. Every use must give the same keys."""
         self._build = cache(build)
-        self._sql = ""
+        self._compiled: tuple[str, dict[str, Any]] | None = None
 
     def run(self, connection: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
         if not rows:
             return
         if isinstance(driver := connection.connection.driver_connection, sqlite3.Connection):
-            driver.executemany(self._compiled(rows[0]), rows)
+            sql, constants = self._for_sqlite(rows[0])
+            driver.executemany(sql, [{**constants, **row} for row in rows] if constants else rows)
         else:
             connection.execute(self._build(connection.dialect.name), rows)
 
-    def scalar(self, connection: sa.Connection) -> Any:
+    def rows(self, connection: sa.Connection, **values: object) -> Sequence[Sequence[Any]]:
         if isinstance(driver := connection.connection.driver_connection, sqlite3.Connection):
-            return driver.execute(self._compiled({})).fetchall()[0][0]
-        return connection.execute(self._build(connection.dialect.name)).scalar_one()
+            sql, constants = self._for_sqlite(values)
+            return driver.execute(sql, constants | values).fetchall()
+        return connection.execute(self._build(connection.dialect.name), values).all()
 
-    def _compiled(self, row: Mapping[str, Any]) -> str:
-        if not self._sql:
+    def _for_sqlite(self, given: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+        """The SQL, and the values that the statement itself holds."""
+        if self._compiled is None:
             dialect = sqlite.dialect(paramstyle="named")
-            self._sql = str(self._build("sqlite").compile(dialect=dialect, column_keys=list(row)))
-        return self._sql
+            compiled = self._build("sqlite").compile(dialect=dialect, column_keys=list(given))
+            self._compiled = str(compiled), {key: value for key, value in compiled.params.items() if key not in given}
+        return self._compiled

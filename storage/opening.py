@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import create_async_engine
 
 from ctxfold.storage import migrate
-from ctxfold.storage.database import LOCK_WAIT_SECONDS, Database, StorageError
+from ctxfold.storage.database import CONNECTIONS, LOCK_WAIT_SECONDS, Database, StorageError
 from ctxfold.storage.sqlite import SqliteDatabase
 from ctxfold.storage.tables import REVISION
 
@@ -86,5 +85,7 @@ def _postgresql(location: str) -> Database:
         **options,
         "prepare_threshold": None,
     }
-    engine = create_async_engine("postgresql+psycopg://", connect_args=options, hide_parameters=True)
+    engine = sa.create_engine(
+        "postgresql+psycopg://", connect_args=options, pool_size=CONNECTIONS, hide_parameters=True
+    )
     return Database("postgresql://" + dsn.rpartition("@")[2].removeprefix("postgresql://").partition("?")[0], engine)

@@ -2,7 +2,8 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypedDict
+from functools import partial
+from typing import NamedTuple, TypedDict
 
 import msgspec
 import sqlalchemy as sa
@@ -11,7 +12,9 @@ from ctxfold.policies.memory.discards import repetitions, widened
 from ctxfold.policies.profile.profile import ProfileMessage, Retraction
 from ctxfold.policies.state.extras import Discard
 from ctxfold.storage.database import batches, insert_new, storable
+from ctxfold.storage.frequent import Frequent
 from ctxfold.storage.pieces import HASH_BYTES
+from ctxfold.storage.rows import columns
 from ctxfold.storage.tables import memories
 
 # What is left of an erased message is its key.
@@ -20,12 +23,12 @@ BURIED = {"owner": None, "request": None, "session": None, "role": None, "text":
 _RETRACTION = "retraction"  # in place of a role
 
 _OWNED = memories.c.owner == sa.bindparam("owner")
-_COUNT = sa.select(sa.func.count()).where(_OWNED)
+_COUNT = Frequent(lambda _: sa.select(sa.func.count()).where(_OWNED))
 _ROWS = sa.select(memories).where(_OWNED, memories.c.seq > sa.bindparam("after")).order_by(memories.c.seq)
-_MAKE_WAY = memories.delete().where(
-    memories.c.key == sa.bindparam("said_again"),
-    memories.c.owner.is_(None) | (memories.c.text == "") | sa.bindparam("renews", type_=sa.Boolean),
-)
+_EVENTS = Frequent(lambda _: _ROWS.with_only_columns(*memories.c["seq", *ProfileMessage._fields]))
+_GIVES_WAY = memories.c.owner.is_(None) | (memories.c.text == "") | sa.bindparam("renews", type_=sa.Boolean)
+_MAKE_WAY = Frequent(lambda _: memories.delete().where(memories.c.key == sa.bindparam("said_again"), _GIVES_WAY))
+_INSERT = Frequent(partial(insert_new, memories))
 
 
 class Cursor(NamedTuple):
@@ -63,10 +66,8 @@ def memory_row(entry: ProfileMessage, owner: bytes, request: str, *, is_newest: 
 
 def remember(connection: sa.Connection, rows: Sequence[MemoryRow]) -> None:
     """An erased message stays erased when a client resends it as history, but not when the user says it again."""
-    if newest := [{"said_again": row["key"], "renews": row["renews"]} for row in rows if row["is_newest"]]:
-        connection.execute(_MAKE_WAY, newest)
-    if rows:
-        connection.execute(insert_new(memories, connection.dialect.name), rows)
+    _MAKE_WAY.run(connection, [{"said_again": row["key"], "renews": row["renews"]} for row in rows if row["is_newest"]])
+    _INSERT.run(connection, [columns(row, *ProfileMessage._fields, "owner", "request") for row in rows])
 
 
 def supersede(connection: sa.Connection, keys: Sequence[bytes]) -> None:
@@ -83,11 +84,13 @@ def events_since(
     connection: sa.Connection, owner: bytes, cursor: Cursor
 ) -> tuple[list[ProfileMessage | Retraction], Cursor]:
     """What came after `cursor`; or everything, if what was read before has changed."""
-    rows = connection.execute(_ROWS, {"owner": owner, "after": cursor.last}).all()
+    rows = _EVENTS.rows(connection, owner=owner, after=cursor.last)
     # A renewed row has moved, and PostgreSQL can commit a lower number after a higher one. Both spoil the count.
-    if cursor.rows and connection.scalar(_COUNT, {"owner": owner}) != cursor.rows + len(rows):
+    if cursor.rows and _COUNT.rows(connection, owner=owner)[0][0] != cursor.rows + len(rows):
         return events_since(connection, owner, Cursor())
-    return list(map(_event, rows)), Cursor(rows[-1].seq if rows else cursor.last, cursor.rows + len(rows))
+    return [_event(ProfileMessage(*row[1:])) for row in rows], Cursor(
+        rows[-1][0] if rows else cursor.last, cursor.rows + len(rows)
+    )
 
 
 def retract(connection: sa.Connection, owner: bytes, fact: Discard) -> set[bytes]:
@@ -110,7 +113,5 @@ def retract(connection: sa.Connection, owner: bytes, fact: Discard) -> set[bytes
     return keys
 
 
-def _event(row: sa.Row[Any]) -> ProfileMessage | Retraction:
-    if row.role == _RETRACTION:
-        return msgspec.json.decode(row.text, type=Retraction)
-    return ProfileMessage(row.key, row.session, row.role, row.text, row.at)
+def _event(stored: ProfileMessage) -> ProfileMessage | Retraction:
+    return msgspec.json.decode(stored.text, type=Retraction) if stored.role == _RETRACTION else stored

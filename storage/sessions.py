@@ -11,6 +11,7 @@ from ctxfold.policies.state.extras import Business, Discard
 from ctxfold.policies.state.lines import Line
 from ctxfold.policies.upgrades import upgraded_lines
 from ctxfold.storage.database import Conflict
+from ctxfold.storage.frequent import Frequent
 from ctxfold.storage.tables import requests, sessions
 
 
@@ -80,16 +81,16 @@ _HEAD = (
     .order_by(requests.c.seq.desc())
     .limit(1)
 )
+_READ_ROW, _READ_HEAD = Frequent(lambda _: _ROW), Frequent(lambda _: _HEAD)
 
 
 def read_session(connection: sa.Connection, tenant: str, session_id: str) -> Session:
-    names = {"tenant_name": tenant, "session_id": session_id}
-    row = connection.execute(_ROW, names).first()
-    if row is None:
+    if not (rows := _READ_ROW.rows(connection, tenant_name=tenant, session_id=session_id)):
         return Session(tenant, session_id)
-    head = connection.execute(_HEAD, names).first()
-    document = _upgraded(msgpack.decode(row.document, type=Document))
-    return Session(tenant, session_id, row.user, row.version, document, Head(*head) if head else None)
+    user, version, document = rows[0]
+    heads = _READ_HEAD.rows(connection, tenant_name=tenant, session_id=session_id)
+    head = Head(*heads[0]) if heads else None
+    return Session(tenant, session_id, user, version, _upgraded(msgpack.decode(document, type=Document)), head)
 
 
 def save_session(connection: sa.Connection, session: Session, now: float | None) -> Session:

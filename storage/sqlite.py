@@ -1,4 +1,4 @@
-"""SQLite. Reads go through aiosqlite, which changes threads for each statement; a write runs whole on one thread."""
+"""SQLite: one connection that writes, and a pool of others that read."""
 
 import asyncio
 import os
@@ -13,7 +13,6 @@ from threading import Lock
 from typing import NamedTuple
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import create_async_engine
 
 from ctxfold.storage.database import LOCK_WAIT_SECONDS, REWRITE_BYTES, Database, P, Query, StorageError, T
 from ctxfold.storage.turns import Turns
@@ -38,15 +37,17 @@ class _Writing(NamedTuple):
 class SqliteDatabase(Database):
     def __init__(self, path: Path) -> None:
         url = sa.URL.create("sqlite", database=str(path.absolute()))
-        reading = create_async_engine(
-            url.set(drivername="sqlite+aiosqlite"),
+        reading = sa.create_engine(
+            url,
             connect_args={"timeout": LOCK_WAIT_SECONDS, "isolation_level": None},
             hide_parameters=True,
         )
         super().__init__(str(path), reading)
         self._path = path.resolve()
         self._file_names = str(self._path), f"{self._path}-wal"
-        self._direct = sa.create_engine(url, connect_args={"timeout": 0, "isolation_level": None}, hide_parameters=True)
+        self._writing = sa.create_engine(
+            url, connect_args={"timeout": 0, "isolation_level": None}, hide_parameters=True
+        )
         self._thread = ThreadPoolExecutor(1, "ctxfold-log")
         self._in_use = Lock()  # of the writing connection
         self._opened: _Writing | None = None
@@ -68,7 +69,7 @@ class SqliteDatabase(Database):
             _patiently(lambda: _begins(writing))
             return self._commit(writing, lambda: query(writing.connection, *args, **kwargs))
 
-        return await self._on_thread(transaction)
+        return await self._on_writing_thread(transaction)
 
     async def write_brief(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """On the event loop itself, while the disk is fast and nobody holds the lock."""
@@ -97,7 +98,7 @@ class SqliteDatabase(Database):
                 writing.turns.give_up()
                 writing.driver.execute(f"PRAGMA {_CACHE}")
 
-        await self._on_thread(grow)
+        await self._on_writing_thread(grow)
 
     async def scrub(self) -> bool:
         def rewrite() -> bool:
@@ -111,14 +112,14 @@ class SqliteDatabase(Database):
             finally:
                 turns.give_up()
 
-        return await self._on_thread(rewrite)
+        return await self._on_writing_thread(rewrite)
 
     async def close(self) -> None:
         await super().close()
         if self._opened:
-            await self._on_thread(self._opened.connection.close)
+            await self._on_writing_thread(self._opened.connection.close)
             self._opened.turns.close()
-        self._direct.dispose()
+        self._writing.dispose()
         self._thread.shutdown()
 
     def _commit(self, writing: _Writing, work: Callable[[], T]) -> T:
@@ -132,7 +133,7 @@ class SqliteDatabase(Database):
             writing.turns.give_up()
         return result
 
-    async def _on_thread(self, work: Callable[[], T]) -> T:
+    async def _on_writing_thread(self, work: Callable[[], T]) -> T:
         def exclusively() -> T:
             with self._in_use:
                 return work()
@@ -142,7 +143,7 @@ class SqliteDatabase(Database):
 
     def _writer(self) -> _Writing:
         if self._opened is None:
-            connection = self._direct.connect()
+            connection = self._writing.connect()
             driver = connection.connection.driver_connection
             assert isinstance(driver, sqlite3.Connection)
             for pragma in (*_PRAGMAS, "schema_version"):  # the last opens the write-ahead log

@@ -11,21 +11,21 @@ from ctxfold.storage.tables import meta, metadata, postings
 _ROWS = 500
 
 
-async def copy_log(source: Database, target: Database, progress: Callable[[int], None]) -> dict[str, int]:
+def copy_log(source: Database, target: Database, progress: Callable[[int], None]) -> dict[str, int]:
     """Copies one snapshot of `source` in one transaction, so a failure leaves `target` empty. Gives rows by table."""
-    async with source.transaction() as reading, target.transaction() as writing:
+    with source.transaction() as reading, target.transaction() as writing:
         counts = {}
         for table in metadata.sorted_tables:
             if table in (meta, postings):  # the index goes by number, and is made again
                 continue
-            if await writing.scalar(sa.select(sa.literal(1)).select_from(table).limit(1)):
+            if writing.scalar(sa.select(sa.literal(1)).select_from(table).limit(1)):
                 raise StorageError(f"{target.name}: already holds a log; copy into an empty database")
             # New numbers come from the target's own sequences, in the same order.
             columns: list[Any] = [column for column in table.c if column.name != "seq"]
-            rows = await reading.stream(sa.select(*columns).order_by(*table.primary_key))
+            rows = reading.execute(sa.select(*columns).order_by(*table.primary_key).execution_options(yield_per=_ROWS))
             counts[table.name] = 0
-            async for part in rows.mappings().partitions(_ROWS):
-                await writing.execute(table.insert(), [dict(row) for row in part])
+            for part in rows.mappings().partitions():
+                writing.execute(table.insert(), [dict(row) for row in part])
                 counts[table.name] += len(part)
                 progress(len(part))
         return counts

@@ -134,7 +134,7 @@ def copy(
     async def run(source: "Database", _: "Config") -> dict[str, int]:
         async with open_database(target, create=True) as destination:
             with progress("Copying rows") as advance:
-                return await copy_log(source, destination, advance)
+                return copy_log(source, destination, advance)
 
     counts = with_log(config, db, run)
     if as_json:

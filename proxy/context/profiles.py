@@ -28,6 +28,7 @@ from ctxfold.storage.states import Keyer, Scope
 # The rest of a longer message is a pasted document or a long answer, which a profile has no use for.
 _REMEMBERED_CHARS = 8000
 _MOST_NEW_MESSAGES = 20_000
+_BRIEF_ROWS = 2000  # a profile that has changed is read again whole
 
 
 class _Loaded(NamedTuple):
@@ -53,7 +54,9 @@ class Profiles:
         loaded: _Loaded | None = self._cache.get(key)
         if loaded is None or loaded.epoch != epoch:
             loaded = _Loaded(epoch, Cursor(), empty)
-        events, cursor = await self._database.read(events_since, scope.owner, loaded.cursor)
+        is_brief = 0 < loaded.cursor.rows < _BRIEF_ROWS
+        read = self._database.read_brief if is_brief else self._database.read
+        events, cursor = await read(events_since, scope.owner, loaded.cursor)
         base = empty if len(events) == cursor.rows else loaded.profile
         profile = await compute(2000 * len(events), base.extended, events)
         self._cache.put(key, _Loaded(epoch, cursor, profile), profile.history.weight + profile.history.size)

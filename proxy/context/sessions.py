@@ -61,7 +61,8 @@ class Sessions:
         if head is None or head.action == "relayed":  # then the upstream has it
             return empty, False
         cached: tuple[ServedHistory, bool] | None = self._cache.get(("transcript", head.id, encoding))
-        raws, sent_history, reply = await self._database.read(_stored, head, with_messages=cached is None)
+        read = self._database.read_brief if cached else self._database.read
+        raws, sent_history, reply = await read(_stored, head, with_messages=cached is None)
         if cached is None:
             cached = await compute(reading_size(raws), empty.reading, 0, raws), sent_history
             self._keep(head.id, *cached)

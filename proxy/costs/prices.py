@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
-from typing import Literal, NamedTuple
-
-from genai_prices.types import ModelPrice, TieredPrices
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ctxfold.proxy.common.catalogue import listed_model
 from ctxfold.proxy.config.settings import Config
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelPrice, TieredPrices
 
 Source = Literal["configured", "listed", "unknown"]
 
@@ -59,11 +60,10 @@ class PriceList:
         prices = listed and listed.get_prices(datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC))
         if not (prices and self._per_usd and _listed(prices, "input_mtok", 0)):
             return [Tariff("unknown", 0, 0, self._rates)]
-        base = vars(prices)["input_mtok"]
-        starts = [tier.start for tier in base.tiers] if isinstance(base, TieredPrices) else []
+        starts = [tier.start for tier in getattr(vars(prices)["input_mtok"], "tiers", ())]
         return [self._listed_tariff(prices, above, self._per_usd) for above in sorted([-1, *starts], reverse=True)]
 
-    def _listed_tariff(self, prices: ModelPrice, above: int, per_usd: float) -> Tariff:
+    def _listed_tariff(self, prices: "ModelPrice", above: int, per_usd: float) -> Tariff:
         plain, output, read, write = (
             _listed(prices, f"{name}_mtok", above + 1) for name in ("input", "output", "cache_read", "cache_write")
         )
@@ -73,8 +73,8 @@ class PriceList:
         return Tariff("listed", plain * per_usd / _MILLION, (output or 0) * per_usd / _MILLION, rates, above)
 
 
-def _listed(prices: ModelPrice, name: str, prompt_tokens: int) -> float | None:
+def _listed(prices: "ModelPrice", name: str, prompt_tokens: int) -> float | None:
     price: Decimal | TieredPrices | None = vars(prices).get(name)
-    if isinstance(price, TieredPrices):
+    if price is not None and not isinstance(price, Decimal):
         price = next((tier.price for tier in reversed(price.tiers) if prompt_tokens > tier.start), price.base)
     return None if price is None else float(price)

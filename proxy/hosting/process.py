@@ -18,6 +18,8 @@ import structlog
 
 from ctxfold.models import BUNDLED, model_in_use
 from ctxfold.policies.settings.schema import SettingsError
+from ctxfold.policies.text.tokens import counter
+from ctxfold.proxy.common.heap import release_freed_memory
 from ctxfold.proxy.common.logs import configure_logging, log_embedding_model
 from ctxfold.proxy.config.policy_book import PolicyBook
 from ctxfold.proxy.config.settings import Config
@@ -74,8 +76,6 @@ async def _migrate(config: Config) -> None:
 
 def _work(config: Config, token: str, listener: socket.socket, banner: str, last_good: dict[str, bytes]) -> None:
     # Imported only now: prometheus-client decides at import whether workers share their metrics.
-    from ctxfold.policies.planning.warm import warm_up
-    from ctxfold.proxy.common.catalogue import listed_model
     from ctxfold.proxy.hosting.app import running
 
     async def until_stopped() -> None:
@@ -85,6 +85,7 @@ def _work(config: Config, token: str, listener: socket.socket, banner: str, last
                 signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
             if parent := multiprocessing.parent_process():  # a killed supervisor must leave no workers behind
                 loop.add_reader(parent.sentinel, stop.set)
+            release_freed_memory()
             if banner:
                 print(banner, flush=True)
             await stop.wait()
@@ -98,8 +99,7 @@ def _work(config: Config, token: str, listener: socket.socket, banner: str, last
     policies.refresh()
     for model in {policies.get(reference).recall.model for reference in last_good}:
         log_embedding_model(model_in_use(model, log_embedding_model) or BUNDLED)
-    warm_up()
-    listed_model("gpt-4o")
+    counter(policies.get(config.policy).budget.encoding)  # every request needs it; the rest loads on first use
     _tune_interpreter()
     if sys.platform == "win32":
         asyncio.run(until_stopped())
@@ -119,6 +119,7 @@ def _tune_interpreter() -> None:
     # A long plan on another thread must hand the interpreter back to the streams quickly.
     sys.setswitchinterval(0.0005)
     # Start-up's objects live for ever, and cached histories hold no cycles: scanning either only causes pauses.
+    gc.collect()
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
     if sys.platform != "win32":
