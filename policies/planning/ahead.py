@@ -24,10 +24,11 @@ from ctxfold.policies.text.split import query_text
 _DUE_AT = 0.75
 # Until a conversation has this many turns, it is one task with its steps, and nothing searches it.
 _SEARCHED_FROM_TURN = 3
+_LOADING_TOKENS = 100_000  # loading the embeddings takes as long as reading so many
 
 
 class Task(NamedTuple):
-    tokens: int  # that it reads
+    tokens: int  # that it reads, as a measure of how long it takes
     run: Callable[[], object]
 
 
@@ -45,7 +46,11 @@ def is_due(planned: Plan, policy: Policy) -> bool:
 
 def work_ahead(history: History, planned: Plan, policy: Policy, extras: Extras) -> Iterator[Task]:
     """`planned` has just been made for `history`. Each task must have run before the next is asked for."""
-    fold, embedder = planned.state.fold, _embedder(history, policy, extras)
+    fold, embedder = planned.state.fold, None
+    if _uses_embeddings(history, policy, extras):
+        if not (extras.embedder or bundled.cache_info().currsize):
+            yield Task(_LOADING_TOKENS, bundled)
+        embedder = LOADED[extras.embedder] if extras.embedder else bundled()
     if fold and embedder:
         yield from _embedding(history, fold.kept, embedder)
     key = _Read, policy.fingerprint
@@ -59,14 +64,11 @@ def work_ahead(history: History, planned: Plan, policy: Policy, extras: Extras) 
     yield Task(len(history), partial(ledger_of, history, len(history), policy, planned.state.timeline))
 
 
-def _embedder(history: History, policy: Policy, extras: Extras) -> Embedder | None:
-    """The one that a search is likely to use."""
+def _uses_embeddings(history: History, policy: Policy, extras: Extras) -> bool:
     if history.turn < _SEARCHED_FROM_TURN or "retrieve" not in policy.strategies or not policy.recall.trust:
-        return None
-    if extras.embedder:
-        return LOADED[extras.embedder]
+        return False
     newest = query_text(history.messages[history.opening_of(history.turn)].text)
-    return bundled() if ascii_share(newest) >= LEAST_ASCII_SHARE else None
+    return bool(extras.embedder) or ascii_share(newest) >= LEAST_ASCII_SHARE
 
 
 def _embedding(history: History, end: int, embedder: Embedder) -> Iterator[Task]:

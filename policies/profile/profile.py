@@ -2,9 +2,9 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from ctxfold.policies.conversation.align import are_alike
@@ -78,6 +78,13 @@ class Profile:
             sessions[session] = (*sessions.get(session, ()), *(at for at, _ in run))
         positions = self.positions | {entry.key: at for at, entry in placed}
         return Profile(history, (*self.entries, *entries), retracted, positions, sessions)
+
+    def replies_to(self, on_path: Collection[int]) -> Iterator[int]:
+        """As the upstream gave them. The client may have changed one, or asked for another."""
+        for label in {self.entries[at].session for at in on_path}:
+            for asked, reply in pairwise(self.sessions[label]):
+                if asked in on_path and self.entries[reply].role == "assistant":
+                    yield reply
 
     def edited(self, on_path: Collection[int], newest: Message, session: str | None) -> list[int]:
         """The entries that `newest` takes the place of. `on_path` are those of the messages before it.

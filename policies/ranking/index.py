@@ -6,7 +6,7 @@ from array import array
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from zlib import crc32
 
 import numpy as np
@@ -165,10 +165,10 @@ def own_texts(history: History, at: int) -> list[str]:
 
 
 def columns_of(history: History, at: int) -> "array[int]":
-    """A message's columns of the table, end to end."""
-    message, key = history.messages[at], (Index, at, own_span(history, at))
-    columns: array[int] | None = message.memo.get(key)
-    if columns is None:
+    """A message's columns of the table, end to end. They stay with the message until the index takes them in."""
+    message, place = history.messages[at], (at, own_span(history, at))
+    made_for, columns = message.memo.get(Index) or (None, array("i"))
+    if made_for != place:
         columns, role = array("i"), {"user": USER, "assistant": ASSISTANT}.get(message.role, OTHER)
         chars, sender = len(message.quotable), sender_code(sender_of(message))
         for (low, high, terms), text in zip(passages(message), own_texts(history, at), strict=True):
@@ -176,13 +176,15 @@ def columns_of(history: History, at: int) -> "array[int]":
             is_personal = role != OTHER and has_cue("first_person", text)
             traits = is_personal, bool(_DIGIT.search(text)), "?" in text or "？" in text
             columns.extend((at, low, high, tokens, len(terms), message.tokens, role, sender, *traits))
-        message.memo[key] = columns
-    return columns
+        message.memo[Index] = place, columns
+    return cast("array[int]", columns)
 
 
 def _part(history: History, start: int, end: int, first: int) -> Index:
     read = list(history.read_between(start, end))
     table = np.frombuffer(b"".join([columns_of(history, at) for at in read]), np.int32).reshape(-1, ROWS).T
+    for at in read:
+        history.messages[at].memo.pop(Index, None)
     terms = b"".join([passage.terms for at in read for passage in passages(history.messages[at])])
     owners = np.repeat(np.arange(first, first + table.shape[1]), table[LENGTH])
     pairs = np.frombuffer(terms, np.uint32).astype(np.int64) << _TERM_SHIFT | owners << _PASSAGE_SHIFT

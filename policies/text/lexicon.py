@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -74,7 +74,7 @@ class Lexicon:
             else:
                 for match in _compiled(pattern).finditer(text):
                     _add_unless_overlapping(found[section], capture(name, match, sentence))
-        return Scan(frozenset(cues), tuple(found["values"]), tuple(found["fields"]), key)
+        return Scan(_shared(frozenset(cues)), tuple(found["values"]), tuple(found["fields"]), key)
 
     def turn_named(self, text: str) -> int | None:
         """The turn that "what I said in turn 3" points at."""
@@ -194,6 +194,12 @@ def _detector(pattern: str) -> Callable[[str], object]:
 @cache
 def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, _FLAGS)
+
+
+@lru_cache(maxsize=2048)
+def _shared(cues: frozenset[str]) -> frozenset[str]:
+    """Most sentences have one of a few sets of cues, and a set takes more memory than the sentence."""
+    return cues
 
 
 def _expanded(pattern: str, macros: dict[str, str]) -> str:

@@ -99,7 +99,7 @@ def _with_profile(inputs: PlanInputs, profile: Profile, policy: Policy, room: in
     if profile.retracted:
         extras = discarding(extras, (discard for key in path for discard in profile.retracted.get(key, ())))
     on_path = set(map(profile.positions.__getitem__, profile.positions.keys() & path))
-    own = on_path.union(profile.sessions.get(scope.session or "", ()))
+    own = on_path.union(profile.replies_to(on_path), profile.sessions.get(scope.session or "", ()))
     if (newest := profile.positions.get(_path(inputs)[-1])) is not None:
         own.add(newest)
     elif history.messages[-1].opens_turn and history is inputs.received and inputs.may_edit:
