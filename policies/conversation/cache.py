@@ -20,21 +20,22 @@ class HistoryCache(Generic[H]):
 
     def read(self, empty: H, raws: Sequence[bytes | Raw]) -> H:
         """`empty` says whose history it is, and in which format and encoding."""
-        base, shared = self.nearest(empty, raws)
+        base = self.nearest(empty, raws)
+        shared = base.shared_with(raws)
         if shared == len(base) == len(raws):
             return base
         return self.keep(base.reading(shared, raws[shared:]), base, shared)
 
-    def nearest(self, empty: H, raws: Sequence[bytes | Raw]) -> tuple[H, int]:
-        """The history to go on from, and how many messages it shares with `raws`."""
+    def nearest(self, empty: H, raws: Sequence[bytes | Raw]) -> H:
+        """The history that `raws` is likeliest to go on from."""
         if not raws:
-            return empty, 0
+            return empty
         opening = _opening_key(empty, raws[0])
         ends = (len(raws) - new for new in _LIKELY_NEW if new < len(raws))
         earlier = (self._cache.get(_key(opening, end, raws[max(0, end - 2) : end])) for end in ends)
         # After an edit or a longer gap, start from the latest conversation that opened the same way.
         base: H = next(filter(None, earlier), None) or self._cache.get(self._cache.get(opening)) or empty
-        return base, base.shared_with(raws)
+        return base
 
     def keep(self, history: H, base: H, shared: int) -> H:
         """Keeps `history`, in place of `base` if it merely goes on from there."""

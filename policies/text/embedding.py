@@ -17,6 +17,7 @@ UNIT = 360  # the length of every vector; a component rarely reaches a third of 
 
 Vectors = NDArray[np.int8]
 
+_BLOCK_ROWS = 256  # as floats, so many stay in the processor's cache
 _MOST_DIMENSIONS = 256  # such models put what matters first
 
 # By the name that the log records. Whoever loads a model puts it here.
@@ -50,8 +51,10 @@ def bundled() -> Embedder:
 
 
 def cosines(vectors: Vectors, query: Vectors) -> NDArray[np.float64]:
-    products: NDArray[np.float32] = vectors.astype(np.float32) @ query.astype(np.float32)
-    return products.astype(np.float64) / UNIT**2
+    products, wanted = np.empty(len(vectors)), query.astype(np.float32)
+    for at in range(0, len(vectors), _BLOCK_ROWS):
+        products[at : at + _BLOCK_ROWS] = vectors[at : at + _BLOCK_ROWS].astype(np.float32) @ wanted
+    return products / UNIT**2
 
 
 def _table_of(tensors: dict[str, NDArray[np.generic]]) -> Vectors:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
 from blake3 import blake3
 
 _BLOCK_BYTES = 1 << 16
@@ -32,7 +33,7 @@ class Abridged(NamedTuple):
 
 
 def has_more_values(raw: bytes, limit: int) -> bool:
-    if len(raw) <= limit:
+    if len(raw) <= limit or _separators_in(raw) <= limit:
         return False
     count = 0
     for block in _blocks(raw):
@@ -65,6 +66,12 @@ def abridged(raw: bytes) -> Abridged:
         parts += [raw[at:start], marker]
         middles[marker], at = middle, end
     return Abridged(b"".join([*parts, raw[at:]]), middles)
+
+
+def _separators_in(raw: bytes) -> int:
+    """Those in strings too, which is ten times as quick, and nearly always settles the question."""
+    blocks = (np.frombuffer(raw, np.uint8)[at : at + _BLOCK_BYTES] for at in range(0, len(raw), _BLOCK_BYTES))
+    return sum(int(np.count_nonzero(block == separator)) for block in blocks for separator in b",[{")
 
 
 def _blocks(raw: bytes) -> Iterator[_Block]:

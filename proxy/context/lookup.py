@@ -18,7 +18,7 @@ from ctxfold.proxy.common.offload import compute
 from ctxfold.proxy.context.incoming import Incoming
 from ctxfold.proxy.context.inputs import PlanInputs, Position
 from ctxfold.proxy.context.profiles import Profiles
-from ctxfold.proxy.context.served import ServedHistory, reading_size
+from ctxfold.proxy.context.served import ServedHistory, Spelling, reading_size
 from ctxfold.proxy.context.sessions import Sessions, business_of, with_session, with_state
 from ctxfold.proxy.context.windows import Window, Windows
 from ctxfold.storage.database import Database
@@ -27,6 +27,7 @@ from ctxfold.storage.states import Found, find
 
 # A prompt this small fits any window worth asking the upstream about.
 _ALWAYS_FITS = 300
+_HASHED_PER_BYTE_READ = 100
 
 
 class Lookup:
@@ -79,11 +80,13 @@ class Lookup:
 
     async def _history(self, request: Request, tenant: str, encoding: str) -> ServedHistory:
         raws = request.conversation
-        base, shared = self._histories.nearest(ServedHistory.empty(tenant, request.format, encoding), raws)
+        base = self._histories.nearest(ServedHistory.empty(tenant, request.format, encoding), raws)
+        shared, spelling = await compute(len(request.body) // _HASHED_PER_BYTE_READ, base.shared_with_request, request)
         if shared == len(base) == len(raws):
             return base
         new = raws[shared:]
         history = await compute(reading_size(new), base.reading, shared, new)
+        history.progress.put(Spelling, spelling)
         return self._histories.keep(history, base, shared)
 
     async def _join_session(self, incoming: Incoming, inputs: PlanInputs) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from ctxfold.files import loaded_policy, read_policy
@@ -115,7 +116,10 @@ def _policy_of(given: str | os.PathLike[str] | Mapping[str, Any]) -> Policy:
 
 def _encoded(value: object) -> bytes:
     try:
-        return dump(value, default=_fields_of)
+        try:
+            return _encode(value)
+        except UnicodeEncodeError:  # a lone surrogate, which only the slower standard encoder takes
+            return dump(value, default=_fields_of)
     except (TypeError, ValueError, RecursionError) as error:
         raise BadRequest(f"Messages and tools must be JSON values or SDK objects: {error}") from None
 
@@ -125,3 +129,6 @@ def _fields_of(value: object) -> object:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", exclude_unset=True, by_alias=True)
     raise TypeError(f"{type(value).__name__} is neither")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_fields_of).encode
