@@ -32,6 +32,7 @@ if TYPE_CHECKING:  # explaining a logged request should not wait for the planner
 
 def explain(request: Request, history: History, state: State, policy: Policy, extras: Extras) -> Explanation:
     """`state` is the one that the plan ended in."""
+    ledger_of(history, max(0, len(history) - 1), policy, state.timeline)  # on the way, and a what-if will need it
     ledger = ledger_of(history, len(history), policy, state.timeline)
     asking = history.messages[history.opening_of(history.turn)].text if history.turn else ""
     scorer = Scorer(ledger, policy, history.turn, set(terms(query_text(asking))), state.timeline, extras.now)

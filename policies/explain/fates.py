@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.explain.provenance import Fact, Fate, MessageFate, Place
@@ -46,6 +47,7 @@ def fates(history: History, sources: Sources, facts: list[Fact], policy: Policy)
     stated = defaultdict(list)
     for fact in facts:
         stated[fact.message].append(fact)
+    folds = [*sources.fold.earlier, (sources.fold.kept, sources.fold.seen)] if sources.fold else []
     for at, message in enumerate(history.messages):
         fate: Fate
         if at in sources.kept:
@@ -56,20 +58,19 @@ def fates(history: History, sources: Sources, facts: list[Fact], policy: Policy)
             fate, reason = "dropped", "it is too far back to be read"
         else:
             fate, reason = "dropped", _why_dropped(stated[at], policy)
-        left_at = None if fate == "kept" else _turn_of_fold(history, sources.fold, at)
+        left_at = None if fate == "kept" else _turn_of_fold(history, folds, at)
         if fate == "dropped" and left_at:
             reason = f"folded at turn {left_at}; {reason}"
         yield MessageFate(at, history.turns[at], message.role, message.tokens, fate, reason, message.readable, left_at)
 
 
-def _turn_of_fold(history: History, fold: Fold | None, at: int) -> int | None:
+def _turn_of_fold(history: History, folds: list[tuple[int, int]], at: int) -> int | None:
     """The message that opens a tool loop stays until its turn is over."""
-    if fold is None:
+    if not folds:
         return None
-    folds = [*fold.earlier, (fold.kept, fold.seen)]
     end = history.opening_of(history.turns[at] + 1) - 1 if history.messages[at].opens_turn else at
-    first = min(bisect_right(folds, end, key=lambda each: each[0]), len(folds) - 1)
-    is_known = first > 0 or len(fold.earlier) < REMEMBERED_FOLDS
+    first = min(bisect_right(folds, end, key=itemgetter(0)), len(folds) - 1)
+    is_known = first > 0 or len(folds) <= REMEMBERED_FOLDS
     return history.turns[min(folds[first][1], len(history) - 1)] if is_known else None
 
 

@@ -125,7 +125,7 @@ class Ledger:
 
 def ledger_of(history: History, end: int, policy: Policy, timeline: Sequence[TimelineEntry] = ()) -> Ledger:
     names = {entry.message: entry.scene for entry in timeline if entry.scene and entry.message < end}
-    key = (Ledger, policy.fingerprint)
+    key = (Ledger, policy.statement_settings, policy.memory.corrections, policy.scenes.detect)
     known = history.memo.furthest(key, end, _Memo(0, Ledger(), {}))
     if known.names != {at: name for at, name in names.items() if at < known.end}:
         known = _Memo(0, Ledger(), {})

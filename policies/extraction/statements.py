@@ -54,9 +54,9 @@ class Statement(Struct, frozen=True, gc=False):
 
 def statements(history: History, at: int, policy: Policy) -> tuple[Statement, ...]:
     message, span = history.messages[at], own_span(history, at)
-    found: tuple[Statement, ...] | None = message.memo.get((policy.fingerprint, span))
+    found: tuple[Statement, ...] | None = message.memo.get((policy.statement_settings, span))
     if found is None:
-        found = message.memo[policy.fingerprint, span] = tuple(_read(message, span, policy.memory))
+        found = message.memo[policy.statement_settings, span] = tuple(_read(message, span, policy.memory))
     return found
 
 

@@ -1,5 +1,6 @@
 """The vectors of folded passages. They are made when a search first needs them, which most agents never do."""
 
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,14 @@ def vectors_of(history: History, end: int, embedder: Embedder) -> Vectors:
     """A row for each passage in the index of the first `end` messages."""
     known = history.memo.furthest(embedder, end, _Embedded(0))
     if known.end < end:
-        new = [message_vectors(history, at, embedder) for at in history.read_between(known.end, end)]
+        new: list[Vectors] = []
+        for is_made, run in groupby(
+            history.read_between(known.end, end), lambda at: embedder in history.messages[at].memo
+        ):
+            if is_made:
+                new += [message_vectors(history, at, embedder) for at in run]
+            else:
+                new.append(embedder.embed([text for at in run for text in own_texts(history, at)]))
         for message in history.messages[known.end : end]:
             message.memo.pop(embedder, None)
         history.memo.put(embedder, known := _Embedded(end, (np.concatenate([*known.parts, *new]),)))

@@ -153,6 +153,11 @@ class Policy(Settings, frozen=True, dict=True):
     def fingerprint(self) -> bytes:
         return blake3(b"%d:%s%s" % (ENGINE_VERSION, _weights_digest(), self.text)).digest(16)
 
+    @lazy
+    def statement_settings(self) -> bytes:
+        """All that a message's statements depend on. Policies that agree in it share them."""
+        return msgspec.json.encode([self.memory.fields, self.memory.rule_patterns, self.memory.pinned_fields])
+
     def with_budget(self, tokens: int | None, source: str = "--budget") -> "Policy":
         if tokens is None:
             return self

@@ -35,7 +35,11 @@ class Embedder:
             raise ValueError("it has fewer vectors than its tokenizer has tokens")
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        sums = np.zeros((len(texts), self._table.shape[1]), np.int32)
+        blocks = (self._embed_block(texts[at : at + _BLOCK_ROWS]) for at in range(0, len(texts) or 1, _BLOCK_ROWS))
+        return np.concatenate(list(blocks))
+
+    def _embed_block(self, texts: Sequence[str]) -> Vectors:
+        sums = np.empty((len(texts), self._table.shape[1]), np.int32)
         for text, row in zip(texts, sums, strict=True):
             ids: NDArray[Any] = np.from_dlpack(self._tokenizer.encode(text, add_special_tokens=False).ids_dlpack)
             np.add.reduce(self._table.take(ids, axis=0), 0, np.int32, out=row)

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
-from ctxfold.policies.explain.explanation import explain_plan
+from ctxfold.policies.explain.explanation import parts_of
 from ctxfold.policies.explain.provenance import Explanation, Fact, Part
 from ctxfold.policies.planning.fold import MessageTooLong
 from ctxfold.policies.planning.offline import Planned
@@ -122,9 +122,9 @@ async def under_another_policy(request: web.Request) -> web.Response:
             values |= {
                 "other": other,
                 "plan": replayed.plan,
-                "differences": _differences(viewed, viewed.explanation.parts, other.parts),
+                "differences": _differences(viewed, viewed.explanation.parts, other),
                 "sent": panes.paged(viewed.explanation.parts, viewed.page_number("sent")),
-                "planned": panes.paged(other.parts, viewed.page_number()),
+                "planned": panes.paged(other, viewed.page_number()),
             }
     return await viewed.show("what-if", **values)
 
@@ -158,9 +158,9 @@ def _differences(viewed: Viewed, before: Sequence[Part], after: Sequence[Part]) 
     }
 
 
-def _what_if(policy: Policy, record: Record, reader: Reader) -> tuple[Planned, Explanation]:
+def _what_if(policy: Policy, record: Record, reader: Reader) -> tuple[Planned, list[Part]]:
     replayed = what_if(record, at_logged_budget(policy, reader.policy(record)), reader)
-    return replayed, explain_plan(replayed)
+    return replayed, parts_of(replayed)
 
 
 def _by_standing(fact: Fact) -> tuple[bool, bool, int, int]:

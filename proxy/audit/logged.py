@@ -30,6 +30,7 @@ class Reader:
     def __init__(self) -> None:
         self._cache = Lru(_CACHE_BYTES)
         self._histories = HistoryCache[History](self._cache)
+        self.explained = Lru(1)  # the latest request, whose several views all start from it
 
     def arguments(self, record: Record, policy: Policy | None = None, *, as_received: bool = False) -> Arguments:
         """Under the logged policy, or what the proxy would have planned from under `policy`."""
@@ -65,8 +66,12 @@ def explain_record(record: Record, reader: Reader | None = None) -> Explanation 
     """None when there is no prompt. In shadow mode it explains the plan, which was not sent."""
     if record.sent is None:
         return None
-    (request, history, policy), state = prompt_source(record, reader or Reader())
-    return explain(request, history, state, policy, record.extras)
+    reader = reader or Reader()
+    explanation: Explanation | None = reader.explained.get(record.row["id"])
+    if explanation is None:
+        (request, history, policy), state = prompt_source(record, reader)
+        reader.explained.put(record.row["id"], explanation := explain(request, history, state, policy, record.extras))
+    return explanation
 
 
 def logged_parts(record: Record, reader: Reader) -> list[Part]:
