@@ -5,12 +5,13 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from benchmarks import large_log, latency, limits, resources
+from benchmarks import commands, large_log, latency, limits, resources
 from ctxfold.proxy.common.logs import configure_logging
 
 SUITES = {
     "latency": latency.measure,
     "resources": resources.measure,
+    "commands": commands.measure,
     "large-log": large_log.measure,
     "limits": limits.measure,
     "erasure": limits.measure_erasure,

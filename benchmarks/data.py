@@ -5,17 +5,16 @@ import json
 import random
 from collections.abc import Iterator
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 import tiktoken
 
-from ctxfold.policies.text.tokens import counter
+from ctxfold.policies.text.tokens import BUNDLED_ENCODING, counter
 from tests.support.talk import assistant, system, tool_step, user
 
 Message = dict[str, Any]
 
-_ENCODING = "cl100k_base_offline"
 _OPENINGS = {
     "en": [
         "I bought a {} for ${n} last week.", "My {} is {} and I am planning a {}.", "That helps, thanks.",
@@ -32,7 +31,7 @@ _QUESTIONS = {
 @cache
 def _vocabulary(language: str) -> tuple[list[str], list[float]]:
     """Words, commonest first, with cumulative Zipf weights."""
-    encoding = tiktoken.get_encoding(_ENCODING)
+    encoding = tiktoken.get_encoding(BUNDLED_ENCODING)
     tokens = [encoding.decode([rank]) for rank in range(100_000)]
     if language == "zh":
         characters, rng = [token for token in tokens if len(token) == 1 and "一" <= token <= "鿿"], random.Random(0)
@@ -63,10 +62,18 @@ def chat(seed: int, tokens: int, turns: int, language: str = "en", **fields: obj
     source, messages, size = exchanges(seed, language), [system()], 0
     while size < tokens:
         messages += next(source)
-        size += sum(counter(_ENCODING)(message["content"]) for message in messages[-2:])
+        size += sum(counter(BUNDLED_ENCODING)(message["content"]) for message in messages[-2:])
     start = len(messages) + 1
     messages += [message for _ in range(turns) for message in next(source)]
     return bodies(messages, range(start, start + 2 * turns, 2), **fields)
+
+
+def brief_chat(seed: int, turn: int, turns: int) -> list[bytes]:
+    """The bodies from `turn` on of a chat with exchanges of about 100 tokens."""
+    messages = [system()]
+    for asked, reply in islice(exchanges(seed), turn + turns):
+        messages += [asked, assistant(reply["content"][:300])]
+    return bodies(messages, range(2 * turn, 2 * (turn + turns), 2))
 
 
 def in_format(body: bytes, name: str) -> bytes:

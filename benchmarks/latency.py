@@ -11,10 +11,11 @@ from pathlib import Path
 import ctxfold
 from benchmarks import data
 from benchmarks.rig import BUDGET, CHAT_PATH, Rig, play, rig, timed
-from tests.support.proxies import run_cli
+from tests.support.proxies import Proxy, run_cli
 
 _RUNS = 5
 _CLIENTS = 32
+_MODEL_SECONDS = 0.1
 _KINDS: dict[str, Callable[[int], list[bytes]]] = {
     "1k tokens": lambda seed: data.chat(seed, 1000, 9),
     "16k tokens": lambda seed: data.chat(seed, 16_000, 31),
@@ -35,11 +36,14 @@ async def measure(folder: Path) -> dict[str, float]:
         for number, header in enumerate(("session", "user")):
             runs = [data.chat(2000 + 100 * number + run, 16_000, 31) for run in range(_RUNS)]
             figures |= await added(running, f"16k tokens, with a {header} id", runs, f"x-ctxfold-{header}")
+        runs = [data.chat(2500 + run, 16_000, 31) for run in range(_RUNS)]  # under the same ids
+        figures |= await added(running, "16k tokens, a user's second chat", runs, "x-ctxfold-user")
         for number, name in enumerate(("responses", "messages")):
             chats = [data.chat(3000 + 100 * number + run, 16_000, 31) for run in range(_RUNS)]
             runs = [[data.in_format(body, name) for body in bodies] for bodies in chats]
             figures |= await added(running, f"16k tokens, {name}", runs, path=f"/v1/{name}")
         figures["requests/s, 32 clients, 16k"] = await _throughput(running)
+        figures |= await _with_a_slow_model(running) | await _late_turns(running)
         return figures | await _routes(running) | await _huge_history(running) | _library()
 
 
@@ -51,6 +55,32 @@ async def added(
         await play(running.proxy, b, {id_header: f"id{n}"} if id_header else None, path) for n, b in enumerate(runs)
     ]
     return _summary(name, played, direct)
+
+
+async def _with_a_slow_model(running: Rig) -> dict[str, float]:
+    """The proxy is idle between requests, as it is while a real model answers."""
+    figures = {}
+    for thousands in (16, 100):
+        runs = [data.chat(4000 + thousands + run, 1000 * thousands, 31) for run in range(_RUNS)]
+        direct = await _play_slowly(running.direct, runs[0])
+        played = [await _play_slowly(running.proxy, bodies) for bodies in runs]
+        figures |= _summary(f"{thousands}k tokens, with pauses", played, statistics.median(direct))
+    return figures
+
+
+async def _play_slowly(target: Proxy, bodies: list[bytes]) -> list[float]:
+    timings = []
+    for body in bodies:
+        timings.append(await timed(target, body))
+        await asyncio.sleep(_MODEL_SECONDS)
+    return timings
+
+
+async def _late_turns(running: Rig) -> dict[str, float]:
+    figures = {}
+    for turn in (500, 5000):
+        figures |= await added(running, f"turn {turn:,}", [data.brief_chat(turn, turn, 101)])
+    return figures
 
 
 def _library() -> dict[str, float]:
@@ -118,7 +148,7 @@ async def _huge_history(running: Rig) -> dict[str, float]:
 
     async def listen() -> None:
         body, headers = data.chat(9001, 200, 1, stream=True)[0], {"x-pause": "0.002", "x-chunks": "100000"}
-        async with running.proxy.http.post("/v1/chat/completions", data=body, headers=headers) as response:
+        async with running.proxy.http.post(CHAT_PATH, data=body, headers=headers) as response:
             async for _ in response.content.iter_any():
                 arrivals.append(time.perf_counter())
 

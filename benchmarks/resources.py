@@ -46,8 +46,14 @@ async def _rotation(running: Rig) -> dict[str, float]:
                 yield from data.bodies([system(), user(f"Case {number}."), assistant(), *talk], range(end, end + 1))
 
     idle = running.resident_mb()
+    await play(running.proxy, data.chat(1, 16_000, 31))
+    loaded = running.resident_mb()
     await _crowd(running, rounds())
-    return {"resident MB, idle": idle, "resident MB, peak with 10,000 conversations": running.resident_mb("VmHWM")}
+    return {
+        "resident MB, idle": idle,
+        "resident MB, after one long chat": loaded,
+        "resident MB, peak with 10,000 conversations": running.resident_mb("VmHWM"),
+    }
 
 
 async def _streams(running: Rig) -> dict[str, float]:

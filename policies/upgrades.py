@@ -45,6 +45,7 @@ UPGRADES = {
         },
     ),
     2: Upgrade(policy=dict, line=replace, headings=HEADINGS),
+    3: Upgrade(policy=dict, line=replace, headings=HEADINGS),
 }
 
 

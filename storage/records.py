@@ -148,13 +148,9 @@ def _rebuilt(row: sa.RowMapping, reader: PieceReader) -> Record:
     history = reader.messages(manifest.history)
     as_received = reader.messages(manifest.received_chain) if manifest.received_chain else history
     received = _checked(manifest.received, reader, as_received)
-    sent = (
-        None
-        if manifest.erased or row["kind"] == "refused"
-        else _checked(manifest.sent, reader, history)
-        if manifest.sent
-        else received
-    )
+    sent = None
+    if not manifest.erased and row["kind"] != "refused":
+        sent = _checked(manifest.sent, reader, history) if manifest.sent else received
     plan_pieces = fetch_state(reader, manifest.previous) | fetch_state(reader, manifest.state)
     if manifest.extras != NOTHING:
         plan_pieces[manifest.extras] = reader.body(manifest.extras)

@@ -79,7 +79,8 @@ def _restoring(connection: sa.Connection, tenant: str, session_id: str, gone: se
             blocks = (*record.previous.blocks, *record.state.blocks)
             lines = chain(record.extras.restored, record.extras.facts, *(block.lines for block in blocks))
             texts = [line.text for line in lines if line.source] + [discard.text for discard in record.extras.discards]
-            found.extend([row["id"]] * any(text.endswith(tuple(gone)) for text in texts))
+            if any(text.endswith(tuple(gone)) for text in texts):
+                found.append(row["id"])
 
     each_record(connection, Filter(tenant, session_id), visit)
     return found

@@ -2,6 +2,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from ctxfold.storage.opening import open_database
 from tests.support.postgres import Postgres
 from tests.support.proxies import as_process, in_process
 from tests.support.upstream import serving_upstream
@@ -45,3 +46,9 @@ async def launch(upstream, db):
     """`await launch("--budget", 2000)` runs `ctxfold serve`."""
     async with AsyncExitStack() as stack:
         yield lambda *flags, **options: stack.enter_async_context(as_process(upstream.url, db, *flags, **options))
+
+
+@pytest.fixture
+async def database(db):
+    async with open_database(db, create=True) as opened:
+        yield opened

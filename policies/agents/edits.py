@@ -41,7 +41,8 @@ def edits_in_patch(text: str) -> list[Edit]:
         elif header:
             action, named = filter(None, header.groups())
             gone = named if action == "Delete" else path if action == "Move" else before if named == "/dev/null" else ""
-            edits += [Edit(gone.strip(), None, "")] * bool(gone)
+            if gone:
+                edits.append(Edit(gone.strip(), None, ""))
             path, is_new = "" if named == "/dev/null" else named.strip(), action == "Add" or before == "/dev/null"
     return edits
 

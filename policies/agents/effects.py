@@ -142,6 +142,7 @@ def _add_program(effect: Effect, program: str, words: list[str], inline: str, *,
             is_listed("harmless", name) for name in (program, " ".join(words[:2]).lower(), " ".join(words[:3]))
         )
     elif not operands or {"-c", "-e", "-pi", "-i"} & set(words[1:3]):
-        effect.touched += [inline] * (may_write(inline) or "i" in "".join(words[1:2]))
+        if may_write(inline) or "i" in "".join(words[1:2]):
+            effect.touched.append(inline)
     else:
         effect.scripts.append(operands[0])

@@ -98,10 +98,10 @@ class Files:
     def _drop_touched(self, effect: Effect) -> None:
         touched, touches_all = list(effect.touched), effect.touches_all
         for script in map(basename, effect.scripts):
-            if script in self._scripts:
-                touched += [self._scripts[script]] * may_write(self._scripts[script])
-            else:
+            if script not in self._scripts:
                 touches_all |= not is_listed("harmless", script)
+            elif may_write(self._scripts[script]):
+                touched.append(self._scripts[script])
         words = {normpath(word) for text in touched for word in _WORD.findall(text)}
         # A word of a command may be a folder or a pattern. In a script, only a file's own name counts.
         operands = {normpath(text) for text in touched if _WORD.fullmatch(text)}
@@ -134,7 +134,8 @@ def stale_results(history: History, tools: Tools) -> list[int]:
     for number, step in enumerate(steps(history)):
         files.follow(number, step)
         effect = effect_of(step, history, tools)
-        shown += [step.result_message] * bool(effect.read or effect.edits)
+        if effect.read or effect.edits:
+            shown.append(step.result_message)
     return sorted(set(shown).difference(*(region.sources for region in files.regions)))
 
 
@@ -142,6 +143,7 @@ def _untouched_parts(region: Region, old: str) -> list[Region]:
     """A region that holds only some of the edited rows loses those."""
     rows, edited = region.text.split("\n"), [row.strip() for row in old.split("\n") if row.strip()]
     telling = [row for row in edited if len(row) > 12] or edited
+    telling = [row for row in telling if row in region.text]
     hits = [at for at, row in enumerate(rows) if any(each in row for each in telling)]
     # Short rows at either end of the region may be the start or the end of the edited text.
     hits += [at for at in (0, len(rows) - 1) if rows[at].strip() in edited]
@@ -160,7 +162,7 @@ def _untouched_parts(region: Region, old: str) -> list[Region]:
 
 def _is_same(one: str, other: str) -> bool:
     """A relative path and an absolute one may name the same file."""
-    if basename(one) != basename(other):
+    if one.rpartition("/")[2] != other.rpartition("/")[2]:
         return False
     shorter, longer = sorted((f"/{normpath(one).lstrip('/')}", f"/{normpath(other).lstrip('/')}"), key=len)
     return longer.endswith(shorter)

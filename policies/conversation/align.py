@@ -39,7 +39,7 @@ def is_side_request(instructions: Sequence[Message], incoming: History, stored: 
     if not newest.opens_turn:
         return False
     is_opening = all(message.opens_turn for message in incoming.messages)
-    purposes = [message.text[:_PURPOSE_CHARS] for message in (*instructions, incoming.messages[0])] * is_opening
+    purposes = [message.text[:_PURPOSE_CHARS] for message in (*instructions, incoming.messages[0]) if is_opening]
     if any(has_cue("side_request", text) for text in (newest.text[:_ASKING_CHARS], *purposes)):
         return True
     return len(incoming) == 1 and (_TRANSCRIPT_TAG in newest.text or _quotes_last_exchange(newest, stored))

@@ -15,7 +15,9 @@ class _Pins(NamedTuple):
 
 def pinned_before(history: History, kept: int) -> set[int]:
     """What has to stay with the messages from `kept` on, for them to be valid and to mean the same."""
-    holders = [*_holders(history, kept).values(), *[kept - 1] * bool(kept and history.messages[kept].answers)]
+    holders = list(_holders(history, kept).values())
+    if kept and history.messages[kept].answers:
+        holders.append(kept - 1)
     pinned = {at for holder in holders for at in step_around(history, holder)}
     # Each comes with the user's message that led to it, since a prompt cannot start with a call.
     openings = (history.opening_of(history.turns[holder]) for holder in holders if history.turns[holder])

@@ -101,9 +101,11 @@ class Scorer:
         if last.event not in ("faded", "scored low"):
             return [*earlier, last]
         settings, since = self.policy.memory, earlier[-1].turn
-        faded = StateChange(max(since, self._turn_below(item, settings.keep_above + 1)), "faded", "pending")
-        low = last._replace(turn=max(since, self._turn_below(item, settings.drop_below)))
-        return [*earlier, *[faded] * (earlier[-1].state != "pending"), *[low] * (last.event == "scored low")]
+        if earlier[-1].state != "pending":
+            earlier.append(StateChange(max(since, self._turn_below(item, settings.keep_above + 1)), "faded", "pending"))
+        if last.event == "scored low":
+            earlier.append(last._replace(turn=max(since, self._turn_below(item, settings.drop_below))))
+        return earlier
 
     def _turn_below(self, item: Item, score: int) -> int:
         said, uses = item.said, self.ledger.uses.get(item.number, ())

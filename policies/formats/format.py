@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -12,23 +12,13 @@ from msgspec import Raw
 from ctxfold.policies.conversation.message import INSTRUCTION_ROLES, Message, Rewrite, read_abridged
 from ctxfold.policies.formats.envelope import Envelope, split_body
 from ctxfold.policies.formats.request import Request, fields_of
+from ctxfold.policies.formats.sse import EventAssembler
 from ctxfold.policies.formats.usage import Usage
 from ctxfold.policies.text.json import BadRequest, dump, parse, read_object
 from ctxfold.policies.text.scanning import abridged
 from ctxfold.policies.text.tokens import Counter
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-
-
-class StreamReader(Protocol):
-    """Builds the reply that a stream would have been without streaming."""
-
-    def feed(self, chunk: bytes) -> None: ...
-
-    def close(self) -> bool:
-        """Whether the upstream said that it had finished, or why it could not."""
-
-    def completion(self) -> dict[str, Any]: ...
 
 
 class Format(ABC):
@@ -63,7 +53,7 @@ class Format(ABC):
     def error_event(self, message: str, status: int, code: str) -> bytes: ...
 
     @abstractmethod
-    def stream_reader(self) -> StreamReader: ...
+    def stream_assembler(self) -> EventAssembler: ...
 
     def error_body(self, message: str, status: int, code: str) -> bytes:
         kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")

@@ -1,6 +1,8 @@
 """Server-sent events, read from chunks that may end anywhere."""
 
+from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
+from typing import Any
 
 
 class EventReader:
@@ -35,3 +37,25 @@ class EventReader:
     def close(self) -> list[bytes]:
         """The last event, for servers that end without a blank line."""
         return self.feed(b"\n\n\n")
+
+
+class EventAssembler(ABC):
+    """Builds the reply that a stream would have been without streaming."""
+
+    def __init__(self) -> None:
+        self._reader = EventReader()
+        self._done = False
+
+    def feed(self, chunk: bytes) -> None:
+        self._take(self._reader.feed(chunk))
+
+    def close(self) -> bool:
+        """Whether the upstream said that it had finished, or why it could not."""
+        self._take(self._reader.close())
+        return self._done
+
+    @abstractmethod
+    def completion(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _take(self, events: list[bytes]) -> None: ...

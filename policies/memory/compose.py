@@ -219,11 +219,8 @@ class MemoryBuilder:
     def _likely(self, items: Sequence[Item], *, has_steps: bool) -> list[Candidate]:
         """What may be needed later. A message counts in full only while it has an active item."""
         history, settings = self._history, self.scorer.policy
-        index, price, needs = (
-            index_of(history, self.cut.kept),
-            settings.recall.price / 1000,
-            _PASSAGE_WORTH * self._chances,
-        )
+        index, price = index_of(history, self.cut.kept), settings.recall.price / 1000
+        needs = _PASSAGE_WORTH * self._chances
         active = [item.message for item in items if self.scorer.score(item) > settings.memory.keep_above]
         needs *= np.where(np.isin(index.table[MESSAGE], active), 1, _PENDING_WORTH)
         candidates = passage_candidates(index, needs, price, "may be needed later")

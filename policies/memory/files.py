@@ -67,7 +67,7 @@ def _lines(chosen: dict[tuple[int, int], list[str]], regions: Sequence[Region], 
     texts: dict[int, list[str]] = {}
     for (order, start), block in sorted(chosen.items()):
         is_apart = order in texts and (order, start - _BLOCK_LINES) not in chosen
-        texts.setdefault(order, []).extend([GAP.strip()] * is_apart + block)
+        texts.setdefault(order, []).extend([GAP.strip(), *block] if is_apart else block)
     return [_line(regions[order], order, rows, history) for order, rows in texts.items()]
 
 

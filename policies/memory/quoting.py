@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -31,6 +32,14 @@ _REPLY_CHARS = 80
 _REFUSAL_CHARS = 400
 _BRIEF_TOKENS = 40
 _MOST_LINKED, _MOST_GUESSED = 12, 6
+
+
+class _Context(NamedTuple):
+    """What a line must not be read without."""
+
+    message: int
+    span: Span
+    reason: str
 
 
 def day(timestamp: float) -> str:
@@ -169,32 +178,38 @@ class Quoter:
         )
         return [part for part in parts if self.allows_line(part)]
 
-    def _context_of(self, line: Line) -> list[tuple[int, Span, str]]:
-        """An id travels with its status, a brief answer with its question, and a demand with the start of its reply."""
-        messages, at = self.history.messages, line.message
-        if messages[at].is_result:
-            statuses = telling_spans(messages[at].quotable, is_read=True) if line.is_excerpt else []
-            return [(at, span, "says how the call went") for span in statuses]
+    def _context_of(self, line: Line) -> list[_Context]:
+        if self.history.messages[line.message].is_result:
+            return self._statuses_of(line)
         if line.speaker == "assistant":
-            # "The number is 555-0142" alone would seem to answer whatever line stands above it.
-            is_brief = (
-                at
-                and messages[at - 1].opens_turn
-                and max(messages[at].tokens, messages[at - 1].tokens) <= _BRIEF_TOKENS
-            )
-            return (
-                [(at - 1, self._whole_span(at - 1), "what the reply answers")]
-                if is_brief and not line.is_excerpt
-                else []
-            )
-        reply = messages[at + 1] if line.speaker == "user" and at + 1 < len(messages) else None
-        if reply is None or reply.role != "assistant" or reply.calls or not reply.text.strip() or command_in(reply):
+            return self._question_of(line)
+        return self._reply_to(line) if line.speaker == "user" else []
+
+    def _statuses_of(self, line: Line) -> list[_Context]:
+        """An id from a result travels with its status."""
+        text = self.history.messages[line.message].quotable
+        spans = telling_spans(text, is_read=True) if line.is_excerpt else []
+        return [_Context(line.message, span, "says how the call went") for span in spans]
+
+    def _question_of(self, line: Line) -> list[_Context]:
+        """On its own, "The number is 555-0142" would seem to answer whatever line stands above it."""
+        messages, at = self.history.messages, line.message
+        if line.is_excerpt or not at or not messages[at - 1].opens_turn:
             return []
-        if is_acknowledgement(reply):
+        is_brief = max(messages[at].tokens, messages[at - 1].tokens) <= _BRIEF_TOKENS
+        return [_Context(at - 1, self._whole_span(at - 1), "what the reply answers")] if is_brief else []
+
+    def _reply_to(self, line: Line) -> list[_Context]:
+        """A demand travels with the start of its reply, which may have refused it."""
+        if (at := line.message + 1) == len(self.history):
+            return []
+        reply = self.history.messages[at]
+        is_speech = reply.role == "assistant" and reply.text.strip() and not (reply.calls or command_in(reply))
+        if not is_speech or is_acknowledgement(reply):
             return []
         may_demand = not (line.is_excerpt or "?" in line.text or "？" in line.text) or has_cue("standing", line.text)
         is_needed = may_demand or _end_of_refusal(reply.text)
-        return [(at + 1, start_of_reply(reply.text), f"the reply at turn {line.turn}")] if is_needed else []
+        return [_Context(at, start_of_reply(reply.text), f"the reply at turn {line.turn}")] if is_needed else []
 
     @lazy
     def _people(self) -> set[str]:

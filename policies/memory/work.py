@@ -85,33 +85,33 @@ class Work:
 
     def add_plan(self) -> None:
         """The latest list that a call holds, and the latest that a reply proposed before work began."""
-        history, quoter = self._history, self.selection.quoter
-        if (step := next(filter(holds_plan, reversed(self._steps)), None)) and step.message < self.cut.kept:
-            text = (
-                f"{step.call.text} -> {unpacked(step.result or '')[slice(*start_of(unpacked(step.result or ''), 60))]}"
-            )
-            line = Line(
-                "plan",
-                text,
-                "call",
-                history.turns[step.message],
-                step.message,
-                len(history.messages[step.message].text) + step.position,
-            )
-            self.selection.add_each(
-                [[replace(line, reason="the latest plan", result=step.result_message)]] * quoter.allows(text),
-                self.selection.room // 2,
-            )
-        before_work = (
-            history.opening_of(turn) - 1
-            for turn in sorted({history.turns[s.message] for s in self._steps}, reverse=True)
-        )
-        proposals = (at for at in before_work if at > 0 and history.messages[at].role == "assistant")
-        at = next((at for at in proposals if len(_LIST_ITEM.findall(history.messages[at].text)) > 1), None)
-        if at is not None:
-            self.selection.add(
-                quoter.whole("plan", at, "the reply that the user went on from"), self.selection.room // 3
-            )
+        step = next(filter(holds_plan, reversed(self._steps)), None)
+        if step and step.message < self.cut.kept:
+            self._add_plan_call(step)
+        if (at := self._proposal()) is not None:
+            lines = self.selection.quoter.whole("plan", at, "the reply that the user went on from")
+            self.selection.add(lines, self.selection.room // 3)
+
+    def _add_plan_call(self, step: Step) -> None:
+        result, at = unpacked(step.result or ""), step.message
+        text = f"{step.call.text} -> {result[slice(*start_of(result, 60))]}"
+        if self.selection.quoter.allows(text):
+            turn, start = self._history.turns[at], len(self._history.messages[at].text) + step.position
+            line = Line("plan", text, "call", turn, at, start, reason="the latest plan", result=step.result_message)
+            self.selection.add([line], self.selection.room // 2)
+
+    def _proposal(self) -> int | None:
+        """The latest reply with a list in it that a turn with steps followed."""
+        history = self._history
+        for turn in sorted({history.turns[step.message] for step in self._steps}, reverse=True):
+            at = history.opening_of(turn) - 1
+            if (
+                at > 0
+                and history.messages[at].role == "assistant"
+                and len(_LIST_ITEM.findall(history.messages[at].text)) > 1
+            ):
+                return at
+        return None
 
     def add_steps(self) -> None:
         selection, layers, tools = self.selection, self.policy.layers, self.policy.tools
@@ -163,21 +163,9 @@ class Work:
                 chosen.setdefault(mention.message, []).append(mention)
         for at, mentions in chosen.items():
             whole, mentions = history.messages[at].quotable, sorted(mentions)
-            line = selection.quoter.line(
-                "names", at, (mentions[0].start, mentions[0].end), "names that may be used again"
-            )
-            selection.add(
-                [
-                    replace(
-                        line,
-                        is_excerpt=False,
-                        sender="",
-                        subject="names only",
-                        text=GAP.join(whole[m.start : m.end] for m in mentions),
-                    )
-                ],
-                selection.room,
-            )
+            first, text = mentions[0], GAP.join(whole[each.start : each.end] for each in mentions)
+            line = selection.quoter.line("names", at, (first.start, first.end), "names that may be used again")
+            selection.add([replace(line, text=text, is_excerpt=False, sender="", subject="names only")], selection.room)
 
     def _reminders(self) -> Iterator[tuple[int, re.Match[str]]]:
         for at, message in enumerate(self._history.messages[: self.cut.kept]):
@@ -189,11 +177,11 @@ class Work:
     def _add_words_after_results(self, at: int) -> None:
         message, quoter = self._history.messages[at], self.selection.quoter
         words = message.text[message.results[-1].end :].lstrip()
-        if words and not is_only_instructions(words):
+        if words and not is_only_instructions(words) and quoter.allows(words):
             line = quoter.line(
                 "typed", at, (len(message.quotable) - len(words), len(message.quotable)), "typed by the user"
             )
-            self.selection.add([replace(line, speaker="user")] * quoter.allows(words), self.selection.room // 3)
+            self.selection.add([replace(line, speaker="user")], self.selection.room // 3)
 
     def _add_result(self, step: Step, reason: str, limit: int) -> None:
         """Whole, or else its start."""
@@ -201,10 +189,8 @@ class Work:
         if not self._history.messages[at].is_result:  # its text is the user's words that came after the result
             return
         whole, own = self._history.messages[at].quotable, unpacked(step.result or "")
-        start, subject = (
-            max(0, whole.find(own)),
-            effect_of(step, self._history, self.policy.tools).read or step.call.name,
-        )
+        start = max(0, whole.find(own))
+        subject = effect_of(step, self._history, self.policy.tools).read or step.call.name
         for chars in (len(own), min(len(own), 2 * limit), min(len(own), limit // 2)):
             line = replace(quoter.line("loaded", at, (start, start + chars), reason), subject=subject)
             if chars and quoter.allows_line(line) and self.selection.add([line], limit) is not None:

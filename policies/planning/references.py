@@ -20,9 +20,8 @@ def referred_to(draft: Draft, fold: Fold, search: Search) -> tuple[Floats, str] 
     history, index, text = draft.history, search.index, search.query.text
     turn = lexicon(text).turn_named(text)
     if turn and turn < history.turn and has_cue("speech", text):
-        return _SURE * _stretch(
-            index, history.opening_of(turn), history.opening_of(turn + 1)
-        ), f"turn {turn} is asked for"
+        start, end = history.opening_of(turn), history.opening_of(turn + 1)
+        return _SURE * _stretch(index, start, end), f"turn {turn} is asked for"
     is_vague = has_cue("return", text) and not search.index.match(terms(without_cue("pointer", text))).holders.any()
     is_named = draft.timeline[-1].scene and draft.timeline[-1].message == draft.deepest.carrier
     if is_vague or is_named or draft.policy.scenes.archive:

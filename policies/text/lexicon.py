@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib.resources import files
 from itertools import groupby
@@ -56,7 +56,8 @@ class Lexicon:
         self._numerals: dict[str, int] = dict(self._entries("numerals"))
 
     def has(self, cue: str, text: str) -> bool:
-        return cue in self._cue_patterns and _detector(self._cue_patterns[cue])(plain(text)) is not None
+        line = plain(text).removesuffix("\n")  # unlike Python's, RE2's $ does not match in front of one
+        return cue in self._cue_patterns and _filter_of(self._cue_patterns[cue]).Match(line) is not None
 
     def without(self, cue: str, text: str) -> str:
         return _compiled(self._cue_patterns[cue]).sub(" ", plain(text)) if cue in self._cue_patterns else text
@@ -107,7 +108,7 @@ class Lexicon:
 
     @lazy
     def _filter(self) -> Any:
-        return _filter_of(self._rules)
+        return _filter_of(*(pattern for _, _, pattern in self._rules))
 
     @lazy
     def _cue_patterns(self) -> dict[str, str]:
@@ -166,29 +167,18 @@ def builtin_field_names() -> list[str]:
     return lexicon().field_names
 
 
-def _re2_options() -> Any:
+@cache
+def _filter_of(*patterns: str) -> Any:
+    """Its `Match` gives the numbers of the patterns that occur in a text, or None."""
     options = re2.Options()
     options.case_sensitive = False
     options.max_mem = 1 << 19
     options.log_errors = False  # a full automaton only makes RE2 take its slower path
-    return options
-
-
-def _filter_of(rules: list[tuple[str, str, str]]) -> Any:
-    patterns, options = re2.Filter(), _re2_options()
-    for _, _, pattern in rules:
-        patterns.Add(pattern, options)
-    patterns.Compile()
-    return patterns
-
-
-@cache
-def _detector(pattern: str) -> Callable[[str], object]:
-    """Gives None where `pattern` does not occur. A set of one spares the wrapper's work on spans."""
-    patterns = re2.Set.SearchSet(_re2_options())
-    patterns.Add(pattern)
-    patterns.Compile()
-    return patterns.Match  # type: ignore[no-any-return]
+    found = re2.Filter()
+    for pattern in patterns:
+        found.Add(pattern, options)
+    found.Compile()
+    return found
 
 
 @cache

@@ -63,10 +63,8 @@ async def prompt(request: web.Request) -> web.Response:
         return await viewed.show("prompt")
     focus, phrase = query.number(request, "message"), query.text(request, "find").strip()
     number = viewed.page_number() if focus is None else panes.page_of(focus, len(explanation.messages))
-    received, finding = (
-        panes.paged_back(explanation.messages, number),
-        partial(find_in, explanation=explanation, phrase=phrase),
-    )
+    received = panes.paged_back(explanation.messages, number)
+    finding = partial(find_in, explanation=explanation, phrase=phrase)
     return await viewed.show(
         "prompt",
         chart=chart_of(viewed.neighbours),
@@ -91,11 +89,8 @@ async def changes(request: web.Request) -> web.Response:
 async def facts(request: web.Request) -> web.Response:
     viewed, state = await _viewed(request), query.text(request, "state")
     words = query.text(request, "q").casefold().split()
-    every = (
-        [fact for fact in viewed.explanation.facts if all(word in fact.text.casefold() for word in words)]
-        if viewed.explanation
-        else []
-    )
+    stated = viewed.explanation.facts if viewed.explanation else []
+    every = [fact for fact in stated if all(word in fact.text.casefold() for word in words)]
     chosen = sorted((fact for fact in every if state in ("", fact.state)), key=_by_standing)
     return await viewed.show("facts", matching=every, facts=panes.paged(chosen, viewed.page_number()))
 

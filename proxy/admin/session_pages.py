@@ -53,20 +53,16 @@ async def transcript(request: web.Request) -> web.Response:
 
 async def _latest(request: web.Request) -> Row | None:
     """The session's newest chat request, or else any. None unless the query names one session of one tenant."""
-    database, tenant, session = (
-        request.app[SERVICES].database,
-        query.text(request, "tenant"),
-        query.text(request, "session"),
-    )
+    database = request.app[SERVICES].database
+    tenant, session = query.text(request, "tenant"), query.text(request, "session")
     try:
         await database.read(check_one_tenant, Filter(tenant, storable(session)))
     except Ambiguous:
         return None
     for kind in ("chat", "") if session else ():
-        if rows := (
-            await database.read(find_requests, Search(tenant=tenant, session=session, kind=kind), None, 1)
-        ).rows:
-            return rows[0]
+        found = await database.read(find_requests, Search(tenant=tenant, session=session, kind=kind), None, 1)
+        if found.rows:
+            return found.rows[0]
     if session:
         raise NotFound(f"no request of a session {session!r} matches")
     return None

@@ -87,17 +87,13 @@ class Comparison:
         self._logged.folds += row["action"] == "folded"
         if row["kind"] != "summary":
             self._full.spend += self.accountant.instead(priced, priced.whole)
-        if (
-            isinstance(record, Record)
-            and record.sent is not None
-            and was_planned(record)
-            and row["action"] != "relayed"
-        ):
+        if isinstance(record, Damaged):
+            self.skipped["damaged"] += 1
+        elif record.sent is None or not was_planned(record) or row["action"] == "relayed":
+            self.skipped["erased" if record.manifest.erased else "unplanned"] += 1
+        else:
             self._compare(record, priced)
             return
-        self.skipped[
-            "damaged" if isinstance(record, Damaged) else "erased" if record.manifest.erased else "unplanned"
-        ] += 1
         for *_, side in self._variants:
             side.spend += priced.spend
 

@@ -91,17 +91,14 @@ def _check_answerable(cases: list[Case], sending: Sending | None) -> None:
 
 def _ask(contender: Contender, case: Case, body: bytes, config: Config, sending: Sending) -> None:
     """A prompt that the model refuses is a wrong answer. Any other failure would only repeat, so it ends the run."""
+    model = sending.model or case.spec.model
     try:
-        contender.score_answer(
-            case,
-            asyncio.run(
-                ask(FORMATS[case.spec.format], body, sending.model or case.spec.model, config, sending.upstream)
-            ),
-        )
+        answer = asyncio.run(ask(FORMATS[case.spec.format], body, model, config, sending.upstream))
     except SendFailed as failure:
         if not failure.is_overflow:
             raise
-        contender.score_answer(case, None)
+        answer = None
+    contender.score_answer(case, answer)
 
 
 def _heading(measure: str) -> str:

@@ -51,7 +51,7 @@ def variants_of(references: Sequence[str], budgets: Sequence[int], config: Confi
 
     loaded = {name: load_policy(name, replace(config, budget=None)) for name in references}
     sizes: Sequence[int | None] = budgets or (None,)
-    pairs = product(loaded.items() or [("", None)] * bool(budgets), sizes)
+    pairs = product(loaded.items() or ([("", None)] if budgets else []), sizes)
     return [
         (name or f"budget {budget}", _remembered(partial(variant, policy, budget))) for (name, policy), budget in pairs
     ]
@@ -129,10 +129,8 @@ def _print_diff(stretches: Sequence[tuple[str, Sequence[Part]]]) -> None:
 
 
 async def _send(record: Record, body: bytes, config: Config, sending: Sending, *, as_json: bool) -> dict[str, Any]:
-    logged, model = (
-        record.format.reply_text(record.reply) if record.reply else None,
-        sending.model or record.row["model"],
-    )
+    logged = record.format.reply_text(record.reply) if record.reply else None
+    model = sending.model or record.row["model"]
     try:
         answer, error = await ask(record.format, body, model, config, sending.upstream), None
     except SendFailed as failure:

@@ -47,10 +47,8 @@ class Profiles:
         self._database, self._cache = database, cache
 
     async def load(self, scope: Scope, encoding: str, epoch: int) -> Profile:
-        key, empty = (
-            ("profile", scope.owner, encoding),
-            Profile(dataclasses.replace(History.empty(scope.tenant, CHAT, encoding), is_bounded=False)),
-        )
+        key = "profile", scope.owner, encoding
+        empty = Profile(dataclasses.replace(History.empty(scope.tenant, CHAT, encoding), is_bounded=False))
         loaded: _Loaded | None = self._cache.get(key)
         if loaded is None or loaded.epoch != epoch:
             loaded = _Loaded(epoch, Cursor(), empty)
@@ -63,7 +61,7 @@ class Profiles:
         return profile
 
     async def extras_for(self, inputs: PlanInputs, request: Request, policy: Policy) -> Extras:
-        """The inputs's extras, with what the profile adds to this turn and what it takes out of the prompt."""
+        """The extras of `inputs`, with what the profile adds to this turn and what it takes out of the prompt."""
         history = inputs.history
         profile = await self.load(inputs.scope, history.encoding, inputs.epoch)
         limits = limits_for(policy, inputs.extras, request.fixed_tokens(history.encoding), request.output_tokens)

@@ -62,7 +62,8 @@ def _tool_loop() -> Conversation:
         call = {"id": f"call_{number}", "type": "function", "function": function}
         so_far = f"Unpaid so far: {', '.join(unpaid)}." if unpaid else None
         messages.append({"role": "assistant", "content": so_far, "tool_calls": [call]})
-        unpaid += [invoice["id"]] * (invoice["status"] == "unpaid")
+        if invoice["status"] == "unpaid":
+            unpaid.append(invoice["id"])
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": json.dumps(invoice)})
     messages.append({"role": "assistant", "content": f"These are unpaid: {', '.join(unpaid)}."})
     parameters = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}

@@ -10,7 +10,7 @@ _OVERLAP_BYTES = 40  # more than the longest sign of an event
 
 class StreamCopy:
     def __init__(self, format: Format) -> None:
-        self._format, self._reader = format, format.stream_reader()
+        self._format, self._assembler = format, format.stream_assembler()
         self._unread = bytearray()
         self._tail = b"\n\n"
         self._is_ending = False
@@ -34,12 +34,12 @@ class StreamCopy:
     def close(self) -> bool:
         """Whether the upstream said that it had finished, or why it could not."""
         self._read()
-        return self._reader.close()
+        return self._assembler.close()
 
     def completion(self) -> dict[str, Any]:
         self.close()
-        return self._reader.completion()
+        return self._assembler.completion()
 
     def _read(self) -> None:
-        self._reader.feed(bytes(self._unread))
+        self._assembler.feed(bytes(self._unread))
         self._unread.clear()

@@ -31,9 +31,8 @@ async def go_on(client, model):
     yield
 
 
-@pytest.mark.parametrize(
-    "items",
-    [
+LASTING = {
+    "responses": [
         [{"type": "additional_tools", "role": "developer", "tools": [{"type": "function", "name": "restock"}]}],
         [{"type": "configuration_update", "reasoning": {"effort": "high"}}],
         [{"type": "mcp_list_tools", "id": "m1", "server_label": "stock", "tools": [{"name": "restock"}]}],
@@ -44,13 +43,31 @@ async def go_on(client, model):
             {"type": "tool_search_output", "call_id": "t1", "tools": [{"type": "function", "name": "restock"}]},
         ],
     ],
-    ids=lambda items: items[0]["type"],
-)
-async def test_items_that_later_turns_depend_on_stay(start, model, upstream, items):
-    client = Client(await start(budget=1500), "responses")
-    client.history = [*small_talk(1), user(TASK), *items, assistant("Ready.")]
+    "messages": [
+        [
+            assistant([use("t1", "find_tools")]),
+            user([result("t1", [{"type": "tool_reference", "tool_name": "restock"}])]),
+        ],
+        [
+            {
+                "role": "system",
+                "content": [{"type": "tool_addition", "tool": {"type": "tool_reference", "name": "restock"}}],
+            }
+        ],
+        [
+            assistant([{"type": "server_tool_use", "id": "srv", "name": "restock", "input": {}}, use("t1")]),
+            user([result("t1", "ok")]),
+        ],
+    ],
+}
+
+
+@pytest.mark.parametrize(("format", "entries"), [(name, each) for name, cases in LASTING.items() for each in cases])
+async def test_what_later_turns_depend_on_stays(start, model, upstream, format, entries):
+    client = Client(await start(budget=1500), format)
+    client.history = [*small_talk(1), user(TASK), *entries, assistant("Ready.")]
     async for _ in go_on(client, model):
-        assert [item for item in upstream.last.messages if item in items] == items
+        assert [entry for entry in upstream.last.messages if entry in entries] == entries
 
 
 async def test_a_late_output_finds_its_call_and_then_both_may_fold(start, model, upstream):
@@ -76,33 +93,6 @@ async def test_an_unknown_item_stays_with_its_step(start, model, upstream):
         step = ["before_the_step", "reasoning", "function_call", "within_the_step", "function_call_output"]
         assert kinds == step * (len(kinds) // 5)
     assert len(kinds) < 60
-
-
-@pytest.mark.parametrize(
-    "messages",
-    [
-        [
-            assistant([use("t1", "find_tools")]),
-            user([result("t1", [{"type": "tool_reference", "tool_name": "restock"}])]),
-        ],
-        [
-            {
-                "role": "system",
-                "content": [{"type": "tool_addition", "tool": {"type": "tool_reference", "name": "restock"}}],
-            }
-        ],
-        [
-            assistant([{"type": "server_tool_use", "id": "srv", "name": "restock", "input": {}}, use("t1")]),
-            user([result("t1", "ok")]),
-        ],
-    ],
-    ids=["tool_reference", "tool_addition", "open server call"],
-)
-async def test_blocks_that_later_turns_depend_on_stay(start, model, upstream, messages):
-    client = Client(await start(budget=1500), "messages")
-    client.history = [*small_talk(1), user(TASK), *messages, assistant("Ready.")]
-    async for _ in go_on(client, model):
-        assert [message for message in upstream.last.messages if message in messages] == messages
 
 
 async def test_the_memory_stands_after_a_compaction_block(start, model, upstream):

@@ -3,16 +3,9 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright
 
-from ctxfold.storage.opening import open_database
 from tests.support.postgres import require
 
 _QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
-
-
-@pytest.fixture
-async def database(db):
-    async with open_database(db, create=True) as opened:
-        yield opened
 
 
 @pytest.fixture

@@ -174,7 +174,7 @@ def test_reasoning_counts_once_under_any_name():
 
 
 def test_calls_under_one_index_are_told_apart_by_their_ids():
-    reader = CHAT.stream_reader()
+    reader = CHAT.stream_assembler()
     for call in (
         {"id": "a", "function": {"arguments": "{"}},
         {"id": "a", "function": {"arguments": "}"}},

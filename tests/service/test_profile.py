@@ -180,3 +180,14 @@ async def test_a_snapshot_does_not_bring_back_an_erased_fact(serve, upstream):
     await call(proxy, "POST", f"{snapshots}/{snapshot['id']}/restore")
     await proxy.chat([user("Go on.")], **ids("one"))
     assert "peanuts" not in upstream.last.text
+
+
+async def test_a_reply_that_the_client_replaced_is_not_recalled_as_another_conversations(serve, upstream):
+    proxy, asked = await serve(), user("Which platform does the Harwich train leave from?")
+    upstream.reply = "The Harwich train leaves from platform 9C."
+    await proxy.chat([asked], user="ann")
+    again = user("Remind me, what did you say earlier about the Harwich train's platform?")
+    await proxy.chat([asked, assistant("It leaves from platform 4."), again], user="ann")
+    assert "9C" not in upstream.last.text
+    await proxy.chat([again], user="ann")
+    assert "9C" in upstream.last.text

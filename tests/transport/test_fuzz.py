@@ -147,7 +147,7 @@ def events_of(chunks):
 
 
 def assembled(chunks, format="chat"):
-    assembler = FORMATS[format].stream_reader()
+    assembler = FORMATS[format].stream_assembler()
     for chunk in chunks:
         assembler.feed(chunk)
     return assembler.close(), assembler.completion()

@@ -3,7 +3,8 @@
 import re
 
 from ctxfold.policies.formats.chat import message, reply
-from ctxfold.policies.formats.format import Format, StreamReader
+from ctxfold.policies.formats.format import Format
+from ctxfold.policies.formats.sse import EventAssembler
 
 
 class ChatCompletions(Format):
@@ -23,5 +24,5 @@ class ChatCompletions(Format):
     def error_event(self, message: str, status: int, code: str) -> bytes:
         return b"data: %s\n\n" % self.error_body(message, status, code)
 
-    def stream_reader(self) -> StreamReader:
+    def stream_assembler(self) -> EventAssembler:
         return reply.StreamAssembler()

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from ctxfold.policies.formats.parts import objects_in
-from ctxfold.policies.formats.sse import EventReader
+from ctxfold.policies.formats.sse import EventAssembler
 from ctxfold.policies.formats.usage import Usage, usage_reader
 from ctxfold.policies.text.json import count_in, dump, printable, read_object
 
@@ -44,24 +44,17 @@ class _TextEvent(msgspec.Struct, gc=False):
 _read_text_event = msgspec.json.Decoder(_TextEvent).decode
 
 
-class StreamAssembler:
-    """Builds the completion that a stream would have been without streaming."""
-
+class StreamAssembler(EventAssembler):
     def __init__(self) -> None:
-        self._reader = EventReader()
+        super().__init__()
         self._top: dict[str, Any] = {}
         self._choices: dict[int, dict[str, Any]] = {}
         self._calls: dict[int, list[_Call]] = {}
-        self._done = False
-
-    def feed(self, chunk: bytes) -> None:
-        self._take(self._reader.feed(chunk))
 
     def close(self) -> bool:
-        """Whether the upstream said that it had finished, or why it could not."""
-        self._take(self._reader.close())
+        is_done = super().close()
         finished = bool(self._choices) and all(choice.get("finish_reason") for choice in self._choices.values())
-        return self._done or finished or "error" in self._top
+        return is_done or finished or "error" in self._top
 
     def completion(self) -> dict[str, Any]:
         choices = []

@@ -2,10 +2,11 @@
 
 import re
 
-from ctxfold.policies.formats.format import Format, StreamReader
+from ctxfold.policies.formats.format import Format
 from ctxfold.policies.formats.messages import blocks, reply
 from ctxfold.policies.formats.parts import type_of
 from ctxfold.policies.formats.request import Request
+from ctxfold.policies.formats.sse import EventAssembler
 from ctxfold.policies.text.json import dump
 
 _ERROR_TYPES = {
@@ -47,5 +48,5 @@ class Messages(Format):
     def error_event(self, message: str, status: int, code: str) -> bytes:
         return b"event: error\ndata: %s\n\n" % self.error_body(message, status, code)
 
-    def stream_reader(self) -> StreamReader:
+    def stream_assembler(self) -> EventAssembler:
         return reply.StreamAssembler()

@@ -4,26 +4,18 @@ from collections import defaultdict
 from typing import Any
 
 from ctxfold.policies.formats.parts import objects_in
-from ctxfold.policies.formats.sse import EventReader
+from ctxfold.policies.formats.sse import EventAssembler
 from ctxfold.policies.formats.usage import Usage, usage_reader
 from ctxfold.policies.text.json import count_in, dump, read_object
 
 
-class StreamAssembler:
+class StreamAssembler(EventAssembler):
     def __init__(self) -> None:
-        self._reader = EventReader()
+        super().__init__()
         self._message: dict[str, Any] = {}
         self._usage: dict[str, Any] = {}
         self._blocks: dict[int, dict[str, Any]] = {}
         self._fragments: defaultdict[tuple[int, str], list[Any]] = defaultdict(list)  # by block and key
-        self._done = False
-
-    def feed(self, chunk: bytes) -> None:
-        self._take(self._reader.feed(chunk))
-
-    def close(self) -> bool:
-        self._take(self._reader.close())
-        return self._done
 
     def completion(self) -> dict[str, Any]:
         blocks = {at: dict(block) for at, block in self._blocks.items()}

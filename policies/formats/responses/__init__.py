@@ -5,9 +5,10 @@ import re
 from msgspec import Raw
 
 from ctxfold.policies.formats.envelope import grouped, listed_body, split_body
-from ctxfold.policies.formats.format import Format, StreamReader, heading_of
+from ctxfold.policies.formats.format import Format, heading_of
 from ctxfold.policies.formats.request import Request
 from ctxfold.policies.formats.responses import items, reply
+from ctxfold.policies.formats.sse import EventAssembler
 from ctxfold.policies.text.json import BadRequest, TooLarge, dump, parse
 
 
@@ -52,7 +53,7 @@ class Responses(Format):
         nested = parse(self.error_body(message, status, code))
         return b"event: error\ndata: %s\n\n" % dump({**nested["error"], **nested, "type": "error"})
 
-    def stream_reader(self) -> StreamReader:
+    def stream_assembler(self) -> EventAssembler:
         return reply.StreamAssembler()
 
     def _is_instruction(self, raw: bytes | Raw) -> bool:

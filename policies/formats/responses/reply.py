@@ -6,27 +6,19 @@ from typing import Any
 from ctxfold.policies.formats.format import heading_of
 from ctxfold.policies.formats.parts import objects_in, type_of
 from ctxfold.policies.formats.responses.items import message_starts
-from ctxfold.policies.formats.sse import EventReader
+from ctxfold.policies.formats.sse import EventAssembler
 from ctxfold.policies.formats.usage import Usage, usage_reader
 from ctxfold.policies.text.json import count_in, dump, read_object
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class StreamAssembler:
+class StreamAssembler(EventAssembler):
     def __init__(self) -> None:
-        self._reader = EventReader()
+        super().__init__()
         self._response: dict[str, Any] = {}
         self._items: dict[int, dict[str, Any]] = {}
         self._unfinished: dict[int, list[str]] = {}  # the text so far of each message that is not done
-        self._done = False
-
-    def feed(self, chunk: bytes) -> None:
-        self._take(self._reader.feed(chunk))
-
-    def close(self) -> bool:
-        self._take(self._reader.close())
-        return self._done
 
     def completion(self) -> dict[str, Any]:
         """Some servers leave the output out of their last event."""

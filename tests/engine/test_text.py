@@ -1,0 +1,74 @@
+"""The quick ways of reading text agree with the plain ones."""
+
+import random
+
+import pytest
+import tiktoken
+
+from ctxfold.policies.text.lexicon import _compiled, lexicon, plain
+from ctxfold.policies.text.names import names_in
+from ctxfold.policies.text.scanning import has_more_values
+from ctxfold.policies.text.tokens import BUNDLED_ENCODING, counter
+from tests.support.talk import small_talk
+
+PIECES = [
+    " ",
+    "  ",
+    "\n",
+    "\r\n",
+    "\t",
+    "a",
+    "Zb",
+    "'s",
+    "'LL",
+    "1",
+    "2345",
+    ".",
+    "!?",
+    "中",
+    "文。",
+    "é",
+    "😀",
+    "\xa0",
+    "²",
+]
+SAID = [
+    "好的\n",
+    "OK, got it!",
+    "Black, not",
+    "I’m afraid we can’t.",
+    "Summarise this:\n",
+    "Ｉ ａｍ ｈｅｒｅ",
+    "Back to turn 3?",
+]
+
+
+def test_tokens_are_counted_as_tiktoken_counts_them():
+    rng, encode = random.Random(0), tiktoken.get_encoding(BUNDLED_ENCODING).encode_ordinary
+    texts = ["".join(rng.choices(PIECES, k=rng.randrange(14))) for _ in range(3000)]
+    texts += [message["content"] for language in ("en", "zh") for message in small_talk(10, language)]
+    assert list(map(counter(BUNDLED_ENCODING), texts)) == [len(encode(text)) for text in texts]
+
+
+def test_every_cue_is_found_where_pythons_engine_finds_it():
+    texts = SAID + [message["content"] for language in ("en", "zh") for message in small_talk(5, language)]
+    for cue, pattern in lexicon()._cue_patterns.items():
+        expected = [bool(_compiled(pattern).search(plain(text))) for text in texts]
+        assert [lexicon().has(cue, text) for text in texts] == expected, cue
+
+
+@pytest.mark.parametrize("name", ["Mabry Mill", "save_new", "__a_b", "getRows", "MatrixSymbol", "ZX-4471", "1,450"])
+def test_a_name_is_found_whatever_plain_text_stands_around_it(name):
+    rng, words = random.Random(name), ["the", "It", "a", "7", "中文", "(", "don't", "x_", "\n", "“", "é"]
+    for _ in range(200):
+        before, after = (" , ".join(rng.choices(words, k=rng.randrange(5))) for _ in range(2))
+        assert [found[0] for found in names_in(f"{before} ; {name} ; {after}")] == [name]
+
+
+def test_a_quoted_title_is_a_name():
+    assert [found[0] for found in names_in("我在读《三体》和「活着」。")] == ["三体", "活着"]
+
+
+def test_commas_inside_strings_are_no_values():
+    assert not has_more_values(b'["%s"]' % (b"a, " * 1000), 100)
+    assert has_more_values(b"[%s0]" % (b"1," * 1000), 100)
