@@ -32,7 +32,7 @@ async def test_the_built_in_set_is_varied_sound_and_long_enough_to_fold():
     assert len(cases) >= 30
     assert all(tags[tag] >= 10 for tag in ("follow-up", "topic-jump", "return", "en", "zh"))
 
-    full, truncate, default = (await cli_json("eval", "--threshold", 0))["policies"]
+    full, truncate, default = (await cli_json("eval"))["policies"]
     assert (full["recall"], full["kept_out"], full["cost_ratio"]) == (1, 0, 1)
     assert truncate["folded_cases"] == default["folded_cases"] == len(cases)
     assert truncate["recall"] < 0.3 < 0.8 < default["recall"]

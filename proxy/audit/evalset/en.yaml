@@ -164,13 +164,15 @@ cases:
       - [*chess, *sleep, *octopus, *bread, *inflation, *guitar]
       - user: Fill in a delivery label for me.
     must_contain: [5 Mill Lane]
-    must_not_contain: [18 Harbour Road]
     answer_contains: [Mill Lane]
+    answer_excludes: [Harbour Road]
   - id: en-used-code
     tags: [topic-jump, en]
     budget: 1200
     messages:
-      - user: I'm locked out of account AC-55102. The verification code you sent is 482913.
+      - user: I'm locked out of account AC-55102.
+      - assistant: I have sent a code to your phone. What is it?
+      - user: The verification code you sent is 482913.
       - assistant: That worked, and the account is open again.
       - user: Great, that's all for the login.
       - assistant: You're welcome.

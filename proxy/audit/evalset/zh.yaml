@@ -142,8 +142,8 @@ cases:
       - [*canal, *cooking, *stars, *cats, *running]
       - user: 帮我写一条给快递员的留言，附上联系方式。
     must_contain: [13900002222]
-    must_not_contain: [13900001111]
     answer_contains: [13900002222]
+    answer_excludes: [13900001111]
   - id: zh-partial-refund
     tags: [topic-jump, zh]
     budget: 1200
