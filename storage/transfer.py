@@ -11,7 +11,7 @@ from ctxfold.storage.tables import meta, metadata, postings
 _ROWS = 500
 
 
-def copy_log(source: Database, target: Database, progress: Callable[[int], None]) -> dict[str, int]:
+def copy_log(source: Database, target: Database, progress: Callable[[int], object]) -> dict[str, int]:
     """Copies one snapshot of `source` in one transaction, so a failure leaves `target` empty. Gives rows by table."""
     with source.transaction() as reading, target.transaction() as writing:
         counts = {}

@@ -1,23 +1,13 @@
 """`log list`, `log show`, `log export` and `log copy`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from ctxfold.proxy.cli.options import (
-    AsJson,
-    ConfigFile,
-    Db,
-    Model,
-    RequestId,
-    Session,
-    Since,
-    Tenant,
-    User,
-    check_filter,
-    with_log,
-)
+from ctxfold.proxy.cli import options
+from ctxfold.proxy.cli.options import check_filter, with_log
 
 if TYPE_CHECKING:
     from ctxfold.proxy.config.settings import Config
@@ -25,31 +15,31 @@ if TYPE_CHECKING:
     from ctxfold.storage.records import Record
     from ctxfold.storage.rows import Row
 
-app = typer.Typer(help="Read the log of prompts.", no_args_is_help=True)
+_COUNT = click.IntRange(1, 10**9)
 
 
-@app.command("list")
-def list_(
-    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="How many of the newest.")] = 20,
-    sample: Annotated[
-        int | None, typer.Option(min=1, max=10**9, metavar="N", help="Draw N at random, for review.")
-    ] = None,
-    session: Session = None,
-    user: User = None,
-    model: Model = None,
-    since: Since = None,
-    tenant: Tenant = None,
-    config: ConfigFile = None,
-    db: Db = None,
-    as_json: AsJson = False,
-) -> None:
+@click.group()
+def log() -> None:
+    """Read the log of prompts."""
+
+
+@log.command("list")
+@click.option("--limit", type=_COUNT, default=20, show_default=True, metavar="N", help="How many of the newest.")
+@click.option("--sample", type=_COUNT, metavar="N", help="Draw N at random, for review.")
+@options.session
+@options.user
+@options.model
+@options.since
+@options.tenant
+@options.on_the_log
+def list_(limit: int, sample: int | None, config: Path | None, db: str | None, as_json: bool, **filters: Any) -> None:
     """List requests, newest first."""
     from ctxfold.proxy.common.terminal import moment, print_json, print_table, shortened
     from ctxfold.storage.records import Filter, list_requests
     from ctxfold.storage.rows import columns
 
     async def read(database: "Database", _: "Config") -> list["Row"]:
-        only = Filter(tenant, session, user, model, since=since)
+        only = Filter(**filters)
         await check_filter(database, only)
         return await database.read(list_requests, only, sample or limit, sample=bool(sample))
 
@@ -64,22 +54,22 @@ def list_(
     print_table(("id", "time", "session", "turn", "model", "action", "in", "sent", "status", "newest message"), cells)
 
 
-@app.command()
-def show(
-    request_id: RequestId,
-    raw: Annotated[bool, typer.Option("--raw", help="Write exactly the body sent.")] = False,
-    original: Annotated[bool, typer.Option("--original", help="Write exactly the body received.")] = False,
-    config: ConfigFile = None,
-    db: Db = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show one request: the prompt sent, the reply, usage and timings."""
+@log.command()
+@options.request_id
+@click.option("--raw", is_flag=True, help="Write exactly the body sent.")
+@click.option("--original", is_flag=True, help="Write exactly the body received.")
+@options.on_the_log
+def show(request_id: str, raw: bool, original: bool, config: Path | None, db: str | None, as_json: bool) -> None:
+    """Show one request: the prompt sent, the reply, usage and timings.
+
+    ID is a request id, or 'last'.
+    """
     from ctxfold.proxy.audit.documents import as_document
     from ctxfold.proxy.common.terminal import inert, print_json
     from ctxfold.storage.records import NotFound, read_record
 
     if raw + original + as_json > 1:
-        raise typer.BadParameter("choose one of --raw, --original and --json")
+        raise click.BadParameter("choose one of --raw, --original and --json")
     record = with_log(config, db, lambda database, _: database.read(read_record, request_id))
     if raw or original:
         body = record.received if original else record.sent
@@ -97,36 +87,35 @@ def show(
         _print_record(record)
 
 
-@app.command()
-def export(
-    session: Session = None,
-    user: User = None,
-    model: Model = None,
-    since: Since = None,
-    tenant: Tenant = None,
-    case: Annotated[bool, typer.Option("--case", help="Write --session as a case for `ctxfold eval`.")] = False,
-    config: ConfigFile = None,
-    db: Db = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Accepted for symmetry: the output is always JSON.")] = False,
-) -> None:
+@log.command()
+@options.session
+@options.user
+@options.model
+@options.since
+@options.tenant
+@click.option("--case", is_flag=True, help="Write --session as a case for `ctxfold eval`.")
+@options.config
+@options.db
+@click.option("--json", is_flag=True, expose_value=False, help="Accepted for symmetry: the output is always JSON.")
+def export(case: bool, config: Path | None, db: str | None, **filters: Any) -> None:
     """Write requests as JSON Lines, oldest first."""
     from ctxfold.proxy.cli.exporting import export_case, export_requests
     from ctxfold.storage.records import Filter
 
-    if case and not session:
-        raise typer.BadParameter("--case needs --session")
-    write, only = export_case if case else export_requests, Filter(tenant, session, user, model, since=since)
-    raise typer.Exit(with_log(config, db, lambda database, _: write(database, only)))
+    if case and not filters["session"]:
+        raise click.BadParameter("--case needs --session")
+    write, only = export_case if case else export_requests, Filter(**filters)
+    sys.exit(with_log(config, db, lambda database, _: write(database, only)))
 
 
-@app.command()
-def copy(
-    target: Annotated[str, typer.Argument(metavar="URL", help="An empty database, such as postgresql://host/ctxfold.")],
-    config: ConfigFile = None,
-    db: Db = None,
-    as_json: AsJson = False,
-) -> None:
-    """Copy the whole log, with sessions and profiles, into another database."""
+@log.command()
+@click.argument("target", metavar="URL")
+@options.on_the_log
+def copy(target: str, config: Path | None, db: str | None, as_json: bool) -> None:
+    """Copy the whole log, with sessions and profiles, into another database.
+
+    URL names an empty one, such as postgresql://host/ctxfold.
+    """
     from ctxfold.proxy.common.terminal import print_json, progress, say
     from ctxfold.storage.opening import open_database
     from ctxfold.storage.transfer import copy_log

@@ -1,12 +1,15 @@
 """`verify` and `forget`."""
 
+import math
 import sys
 import time
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from ctxfold.proxy.cli.options import AsJson, ConfigFile, Db, Tenant, with_log
+from ctxfold.proxy.cli import options
+from ctxfold.proxy.cli.options import with_log
 
 if TYPE_CHECKING:
     from ctxfold.proxy.config.settings import Config
@@ -15,11 +18,10 @@ if TYPE_CHECKING:
 
 _SCRUB_SECONDS = 8
 
-app = typer.Typer()
 
-
-@app.command()
-def verify(config: ConfigFile = None, db: Db = None, as_json: AsJson = False) -> None:
+@click.command()
+@options.on_the_log
+def verify(config: Path | None, db: str | None, as_json: bool) -> None:
     """Rebuild every logged prompt against its hash, and name any damaged record."""
     from ctxfold.proxy.common.terminal import print_json, progress, say
     from ctxfold.storage.pieces import Damaged
@@ -49,23 +51,29 @@ def verify(config: ConfigFile = None, db: Db = None, as_json: AsJson = False) ->
         for damage in report["damaged"]:
             say(f"{damage['id']} is damaged: {damage['cause']}")
         say(f"{report['intact']:,} intact, {len(report['erased']):,} erased, {len(report['damaged']):,} damaged")
-    raise typer.Exit(bool(report["damaged"]))
+    sys.exit(bool(report["damaged"]))
 
 
-@app.command()
+@click.command()
+@click.option("--request", metavar="ID", help="One request.")
+@click.option("--session", metavar="ID", help="A session, with its state and facts.")
+@click.option("--user", metavar="ID", help="A user, with their sessions and profile.")
+@click.option("--older-than", type=click.FloatRange(0), metavar="DAYS", help="Everything older.")
+@click.option("--derived", is_flag=True, help="Drop only folds, notes and summaries; keep the log.")
+@options.tenant
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@options.on_the_log
 def forget(
-    request: Annotated[str | None, typer.Option(metavar="ID", help="One request.")] = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="A session, with its state and facts.")] = None,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="A user, with their sessions and profile.")] = None,
-    older_than: Annotated[float | None, typer.Option(min=0, metavar="DAYS", help="Everything older.")] = None,
-    derived: Annotated[
-        bool, typer.Option("--derived", help="Drop only folds, notes and summaries; keep the log.")
-    ] = False,
-    tenant: Tenant = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
-    config: ConfigFile = None,
-    db: Db = None,
-    as_json: AsJson = False,
+    request: str | None,
+    session: str | None,
+    user: str | None,
+    older_than: float | None,
+    derived: bool,
+    tenant: str | None,
+    yes: bool,
+    config: Path | None,
+    db: str | None,
+    as_json: bool,
 ) -> None:
     """Erase records, and all that was derived from them, from the database's files. Safe while serving."""
     from ctxfold.proxy.common.terminal import print_json, say
@@ -74,7 +82,9 @@ def forget(
     from ctxfold.storage.targets import measure
 
     if tenant == "":
-        raise typer.BadParameter("--tenant needs a name")
+        raise click.BadParameter("--tenant needs a name")
+    if older_than is not None and math.isnan(older_than):  # the range check lets it through
+        raise click.BadParameter("--older-than takes a number of days")
     cutoff = None if older_than is None else time.time() - older_than * 86400
     chosen = _target({"request": request, "session": session, "user": user, "before": cutoff}, tenant, derived)
 
@@ -90,8 +100,8 @@ def forget(
             return {"states": await database.write(erasure.drop_derived, target)}
         if not yes:
             if not sys.stdin.isatty():
-                raise typer.BadParameter(f"this would erase {extent.requests:,} requests for good; add --yes")
-            typer.confirm(f"Erase {extent.requests:,} requests and {extent.sessions:,} sessions for good?", abort=True)
+                raise click.BadParameter(f"this would erase {extent.requests:,} requests for good; add --yes")
+            click.confirm(f"Erase {extent.requests:,} requests and {extent.sessions:,} sessions for good?", abort=True)
         _check_scrubbed(await erasure.erase(database, target, _SCRUB_SECONDS))
         return extent._asdict()
 
@@ -118,7 +128,7 @@ def _target(given: dict[Any, str | float | None], tenant: str | None, derived: b
 
     targets = [Target(kind, value, tenant) for kind, value in given.items() if value is not None]
     if len(targets) > 1 or not (targets or derived):
-        raise typer.BadParameter("give one of --request, --session, --user and --older-than")
+        raise click.BadParameter("give one of --request, --session, --user and --older-than")
     if str(given["session"]).startswith(LABEL_PREFIX):
-        raise typer.BadParameter("that is a display label, not a session id; erase its requests with --request")
+        raise click.BadParameter("that is a display label, not a session id; erase its requests with --request")
     return targets[0] if targets else Target("all", tenant=tenant)

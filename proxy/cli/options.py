@@ -5,9 +5,9 @@ import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-import typer
+import click
 
 if TYPE_CHECKING:
     from ctxfold.proxy.config.settings import Config
@@ -15,27 +15,7 @@ if TYPE_CHECKING:
     from ctxfold.storage.records import Filter
 
 T = TypeVar("T")
-
-ConfigFile = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", envvar="CTXFOLD_CONFIG", help="The configuration file.")
-]
-Db = Annotated[
-    str | None,
-    typer.Option(
-        metavar="PATH|URL", envvar="CTXFOLD_DB", help="SQLite file or postgresql:// URL. [default: ctxfold.db]"
-    ),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-UpstreamUrl = Annotated[
-    str | None, typer.Option("--upstream", metavar="URL", help="Base URL. [default: https://api.openai.com/v1]")
-]
-PolicyName = Annotated[str | None, typer.Option("--policy", metavar="NAME|FILE", help="A preset or a policy file.")]
-Budget = Annotated[int | None, typer.Option(metavar="TOKENS", help="The size of the whole prompt.")]
-RequestId = Annotated[str, typer.Argument(metavar="ID", help="A request id, or 'last'.")]
-Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant.")]
-Session = Annotated[str | None, typer.Option(metavar="ID", help="Only this session.")]
-User = Annotated[str | None, typer.Option(metavar="ID", help="Only this user.")]
-Model = Annotated[str | None, typer.Option(metavar="NAME", help="Only this model.")]
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def _moment(text: str) -> float:
@@ -44,15 +24,37 @@ def _moment(text: str) -> float:
     try:
         return datetime.fromisoformat(text).timestamp()
     except ValueError:
-        raise typer.BadParameter("give a span such as 30m, 12h or 7d, or a date such as 2027-01-31") from None
+        raise click.BadParameter("give a span such as 30m, 12h or 7d, or a date such as 2027-01-31") from None
 
 
-Since = Annotated[
-    float | None, typer.Option(metavar="WHEN", parser=_moment, help="From 30m, 12h or 7d ago, or a date.")
-]
+config = click.option(
+    "--config", type=Path, metavar="FILE", envvar="CTXFOLD_CONFIG", show_envvar=True, help="The configuration file."
+)
+db = click.option(
+    "--db",
+    metavar="PATH|URL",
+    envvar="CTXFOLD_DB",
+    show_envvar=True,
+    help="SQLite file or postgresql:// URL. [default: ctxfold.db]",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+upstream = click.option("--upstream", metavar="URL", help="Base URL. [default: https://api.openai.com/v1]")
+policy = click.option("--policy", metavar="NAME|FILE", help="A preset or a policy file.")
+budget = click.option("--budget", type=int, metavar="TOKENS", help="The size of the whole prompt.")
+request_id = click.argument("request_id", metavar="ID")
+tenant = click.option("--tenant", metavar="NAME", help="Only this tenant.")
+session = click.option("--session", metavar="ID", help="Only this session.")
+user = click.option("--user", metavar="ID", help="Only this user.")
+model = click.option("--model", metavar="NAME", help="Only this model.")
+since = click.option("--since", type=_moment, metavar="WHEN", help="From 30m, 12h or 7d ago, or a date.")
 
 
-def with_log(config_file: Path | None, db: str | None, work: Callable[["Database", "Config"], Awaitable[T]]) -> T:
+def on_the_log(command: Command) -> Command:
+    """The options of every command that reads the log."""
+    return config(db(as_json(command)))
+
+
+def with_log(config_file: Path | None, location: str | None, work: Callable[["Database", "Config"], Awaitable[T]]) -> T:
     """Runs `work` on the existing log that the options name."""
     import asyncio
 
@@ -60,9 +62,9 @@ def with_log(config_file: Path | None, db: str | None, work: Callable[["Database
     from ctxfold.storage.opening import open_database
 
     async def run() -> T:
-        config = load_config(config_file, db=db)
-        async with open_database(config.db) as database:
-            return await work(database, config)
+        settings = load_config(config_file, db=location)
+        async with open_database(settings.db) as database:
+            return await work(database, settings)
 
     return asyncio.run(run())
 

@@ -1,45 +1,39 @@
 """`serve` and `check`."""
 
-from typing import Annotated
+import sys
+from pathlib import Path
+from typing import Any
 
-import typer
+import click
 
-from ctxfold.proxy.cli.options import AsJson, Budget, ConfigFile, Db, PolicyName, UpstreamUrl
-
-app = typer.Typer()
+from ctxfold.proxy.cli import options
 
 
-@app.command()
-def serve(
-    config: ConfigFile = None,
-    upstream: UpstreamUrl = None,
-    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: 127.0.0.1]")] = None,
-    port: Annotated[int | None, typer.Option(metavar="NUMBER", help="[default: 8787]")] = None,
-    db: Db = None,
-    policy: PolicyName = None,
-    budget: Budget = None,
-    workers: Annotated[int | None, typer.Option(metavar="N", help="Processes. [default: 1]")] = None,
-) -> None:
+@click.command()
+@options.config
+@options.upstream
+@click.option("--host", metavar="ADDRESS", help="[default: 127.0.0.1]")
+@click.option("--port", type=int, metavar="NUMBER", help="[default: 8787]")
+@options.db
+@options.policy
+@options.budget
+@click.option("--workers", type=int, metavar="N", help="Processes. [default: 1]")
+def serve(config: Path | None, **flags: Any) -> None:
     """Run the proxy."""
     from ctxfold.proxy.config.settings import load_config
     from ctxfold.proxy.hosting import process
 
-    process.serve(
-        load_config(
-            config, upstream=upstream, host=host, port=port, db=db, policy=policy, budget=budget, workers=workers
-        )
-    )
+    process.serve(load_config(config, **flags))
 
 
-@app.command()
-def check(
-    config: ConfigFile = None,
-    upstream: UpstreamUrl = None,
-    db: Db = None,
-    policy: PolicyName = None,
-    budget: Budget = None,
-    as_json: AsJson = False,
-) -> None:
+@click.command()
+@options.config
+@options.upstream
+@options.db
+@options.policy
+@options.budget
+@options.as_json
+def check(config: Path | None, as_json: bool, **flags: Any) -> None:
     """Validate the configuration and policies, and try the database, upstreams, summariser and embeddings."""
     import asyncio
 
@@ -49,7 +43,7 @@ def check(
     from ctxfold.proxy.hosting.check import Result, check_all
 
     try:
-        loaded = load_config(config, upstream=upstream, db=db, policy=policy, budget=budget)
+        loaded = load_config(config, **flags)
     except SettingsError as error:
         results = [Result("configuration", False, str(error))]
     else:
@@ -61,4 +55,4 @@ def check(
     else:
         for subject, ok, detail in results:
             say(f"{'ok' if ok else 'FAILED':<8}{subject}: {detail}")
-    raise typer.Exit(not passed)
+    sys.exit(not passed)

@@ -1,25 +1,34 @@
 """`ctxfold stats`."""
 
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
-from ctxfold.proxy.cli.options import AsJson, ConfigFile, Db, Session, Since, Tenant, with_log
+from ctxfold.proxy.cli import options
+from ctxfold.proxy.cli.options import with_log
 
-app = typer.Typer()
 
-
-@app.command()
+@click.command()
+@options.since
+@options.tenant
+@options.session
+@click.option(
+    "--sample",
+    type=click.IntRange(0),
+    default=20,
+    show_default=True,
+    metavar="N",
+    help="How many sessions to read whole, for the figures on memory.",
+)
+@options.on_the_log
 def stats(
-    since: Since = None,
-    tenant: Tenant = None,
-    session: Session = None,
-    sample: Annotated[
-        int, typer.Option(min=0, metavar="N", help="How many sessions to read whole, for the figures on memory.")
-    ] = 20,
-    config: ConfigFile = None,
-    db: Db = None,
-    as_json: AsJson = False,
+    since: float | None,
+    tenant: str | None,
+    session: str | None,
+    sample: int,
+    config: Path | None,
+    db: str | None,
+    as_json: bool,
 ) -> None:
     """Show tokens and money saved, the health of memory, and sessions that need a look."""
     from ctxfold.proxy.common.terminal import print_json

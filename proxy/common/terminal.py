@@ -7,14 +7,15 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-
-from rich.cells import cell_len, set_cell_size
+from itertools import accumulate, zip_longest
+from unicodedata import category, east_asian_width
 
 # Control characters, and those that break lines, or reorder or hide text.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _FIGURE = re.compile(r"[-+]?[\d,.]+[%x]?")
 _GAP = "  "
 _NARROWEST_TEXT = 30
+_PIPED_COLUMNS = 120
 
 
 def inert(text: object) -> str:
@@ -32,7 +33,7 @@ def print_json(value: object, *, indent: int | None = 2) -> None:
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """One line a row. Columns of figures align right. On a terminal, the last column is shortened to fit."""
     table = [list(map(_cell, row)) for row in (columns, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*table, strict=True)]
     is_figures = [all(map(_FIGURE.fullmatch, filter(None, column[1:]))) for column in zip(*table, strict=True)]
     if sys.stdout.isatty():
         room = shutil.get_terminal_size().columns - sum(width + len(_GAP) for width in widths[:-1])
@@ -43,16 +44,11 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 def print_side_by_side(*columns: tuple[str, str]) -> None:
     """Each column is a heading and a text, which is wrapped."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.MINIMAL, expand=True, show_edge=False)
-    for heading, _ in columns:
-        table.add_column(Text(_cell(heading)), ratio=1, overflow="fold")
-    table.add_row(*(Text(inert(text)) for _, text in columns))
-    Console(width=None if sys.stdout.isatty() else 120).print(table)
+    total = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_COLUMNS
+    width = max(_NARROWEST_TEXT, total // len(columns) - 3)
+    sides = [[_cell(heading), "─" * width, *_wrapped(inert(text), width)] for heading, text in columns]
+    for row in zip_longest(*sides, fillvalue=""):
+        say(" │ ".join(_fitted(cell, width, False) for cell in row).rstrip())
 
 
 def shortened(text: str, width: int) -> str:
@@ -83,14 +79,15 @@ def explain_failure(error: Exception) -> int:
 
 
 @contextmanager
-def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], object]]:
     """A bar on standard error, if that is a terminal. Yields the function that advances it."""
-    from rich.console import Console
-    from rich.progress import Progress
+    from tqdm import tqdm
 
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task(label, total=total)
-        yield lambda steps: bar.advance(task, steps)
+    columns, rows = shutil.get_terminal_size()  # which, unlike tqdm, copes with a terminal that gives no size
+    with tqdm(
+        desc=label, total=total, unit="", ncols=columns - 1, nrows=rows, leave=False, disable=not sys.stderr.isatty()
+    ) as bar:
+        yield bar.update
 
 
 def _cell(value: object) -> str:
@@ -98,7 +95,30 @@ def _cell(value: object) -> str:
 
 
 def _fitted(text: str, width: int, to_right: bool) -> str:
-    spare = width - cell_len(text)
+    spare = width - _width(text)
     if spare < 0:
-        return set_cell_size(text, width - 1) + "…"
+        return _fitted(text[: _fitting_chars(text, width - 1)] + "…", width, False)
     return " " * spare + text if to_right else text + " " * spare
+
+
+def _wrapped(text: str, width: int) -> Iterator[str]:
+    """At spaces where there are any. `textwrap` would take a Chinese character for one column."""
+    for line in text.expandtabs(4).split("\n"):
+        while (end := _fitting_chars(line, width)) < len(line):
+            end = line.rfind(" ", 0, end) + 1 or end
+            yield line[:end]
+            line = line[end:]
+        yield line
+
+
+def _fitting_chars(text: str, width: int) -> int:
+    return sum(total <= width for total in accumulate(map(_character_width, text[: 4 * width])))
+
+
+def _width(text: str) -> int:
+    """In a terminal's columns."""
+    return len(text) if text.isascii() else sum(map(_character_width, text))
+
+
+def _character_width(character: str) -> int:
+    return 0 if category(character) in ("Mn", "Me", "Cf") else 2 if east_asian_width(character) in "WF" else 1

@@ -40,7 +40,7 @@ class Stage:
     upstream: ScriptedUpstream
     client: aiohttp.ClientSession
 
-    async def play(self, conversation: Conversation, advance: Callable[[int], None]) -> None:
+    async def play(self, conversation: Conversation, advance: Callable[[int], object]) -> None:
         """Sends the whole history before each of the assistant's lines, as any client does."""
         headers = {"x-ctxfold-session": conversation.session, "x-ctxfold-user": conversation.user}
         tools = {"tools": conversation.tools} if conversation.tools else {}

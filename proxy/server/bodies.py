@@ -3,16 +3,21 @@
 import asyncio
 import gzip
 import io
+import sys
 import zlib
 from collections.abc import Callable
 from typing import IO, Any
 
-import zstandard
 from aiohttp import hdrs, web
 
 from ctxfold.proxy.common.errors import ApiError
 from ctxfold.proxy.common.offload import offload
 from ctxfold.proxy.server.capacity import Claim
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 _STALL_SECONDS = 30
 _FIRST_READ_BYTES, _READ_BYTES = 256 << 10, 4 << 20
@@ -32,7 +37,7 @@ class _Deflate:
 _DECODERS: dict[str, Callable[[IO[bytes]], Any]] = {
     "gzip": gzip.open,
     "deflate": _Deflate,
-    "zstd": lambda source: zstandard.ZstdDecompressor().stream_reader(source, read_across_frames=True),
+    "zstd": zstd.open,
 }
 
 
@@ -75,7 +80,7 @@ async def decoded(request: web.Request, body: bytes, limit: int, claim: Claim) -
             if not chunk:
                 return plain.getvalue()
             plain.add(chunk)
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
+    except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
         raise ApiError(400, "invalid_encoding", f"The body is not valid {encoding}: {error}") from None
 
 

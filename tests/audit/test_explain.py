@@ -204,7 +204,7 @@ async def test_prompt_text_is_inert_in_the_terminal(start, db):
 
 async def test_explain_loads_neither_the_server_nor_the_planner(start, db):
     await play(await start(budget=1000), long_talk())
-    code = "import sys; from proxy.cli import app; app(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
+    code = "import sys; from ctxfold.proxy.cli import ctxfold; ctxfold(standalone_mode=False); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code, "explain", "last", "--db", db], capture_output=True, text=True)
     loaded = set(done.stdout.splitlines()[-1].split())
     assert "ctxfold.policies.explain.explanation" in loaded

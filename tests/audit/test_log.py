@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from ctxfold.proxy.common.terminal import print_side_by_side, print_table, shortened
 from tests.audit.support import ESCAPES, cli_json, damage, is_inert, long_talk, on_terminal, play, send
 from tests.support.proxies import CTXFOLD, run_cli
 from tests.support.talk import user
@@ -101,3 +102,13 @@ async def test_export_leaves_out_a_damaged_record_and_says_so(start, db):
     done = await run_cli("log", "export", "--db", db)
     assert (done.returncode, json.loads(done.stdout)["preview"]) == (1, "Intact.")
     assert f"{broken.row['id']} is damaged" in done.stderr
+
+
+def test_tables_and_columns_line_up_with_wide_characters(capsys):
+    print_table(("a", "b"), [("订单", "x"), ("e\u0301", "y")])
+    assert capsys.readouterr().out.splitlines()[2:] == ["订单  x", "e\u0301     y"]
+    assert shortened("我的订单明天送到", 8) == "我的订…"
+    print_side_by_side(("one", "好" * 40), ("two", "word " * 20))
+    rows = [row.split(" │") for row in capsys.readouterr().out.splitlines()[2:]]
+    assert [left for left, _ in rows] == ["好" * 28 + " ", "好" * 12 + " " * 33]
+    assert "".join(right for _, right in rows).split() == ["word"] * 20

@@ -10,7 +10,6 @@ import zlib
 import msgspec
 import openai
 import pytest
-import zstandard
 from aiohttp import web
 from yarl import URL
 
@@ -187,7 +186,7 @@ async def test_a_gzip_reply_reads_right_for_the_client_and_the_log(start, upstre
     assert [record.row[name] for name in ("prompt_tokens", "cached_tokens", "completion_tokens")] == [9, 4, 2]
 
 
-ENCODERS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
+ENCODERS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstd.compress}
 
 
 @pytest.mark.parametrize("encoding", ENCODERS)
