@@ -14,6 +14,7 @@ from aiohttp import web
 from yarl import URL
 
 from ctxfold.policies.formats.envelope import MAX_MESSAGES
+from ctxfold.proxy.server import bodies
 from tests.support.proxies import KEY
 from tests.support.talk import assistant, system, tool_step, user
 from tests.support.upstream import completion, serving_upstream
@@ -186,7 +187,7 @@ async def test_a_gzip_reply_reads_right_for_the_client_and_the_log(start, upstre
     assert [record.row[name] for name in ("prompt_tokens", "cached_tokens", "completion_tokens")] == [9, 4, 2]
 
 
-ENCODERS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstd.compress}
+ENCODERS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": bodies.zstd.compress}
 
 
 @pytest.mark.parametrize("encoding", ENCODERS)
