@@ -21,7 +21,7 @@ from ctxfold.policies.text.embedding import LOADED, Embedder, bundled
 from ctxfold.policies.text.split import query_text
 
 # Of the budget. Most conversations end before they come this near to a fold.
-_DUE_AT = 0.75
+_DUE_AT = 0.8
 # Until a conversation has this many turns, it is one task with its steps, and nothing searches it.
 _SEARCHED_FROM_TURN = 3
 _LOADING_TOKENS = 100_000  # loading the embeddings takes as long as reading so many

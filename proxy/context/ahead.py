@@ -13,7 +13,7 @@ from ctxfold.proxy.common.offload import compute
 from ctxfold.proxy.context.entries import Prepared
 
 _MOST_WAITING = 256
-_SLICE_SECONDS = 0.001  # about the longest that a reply or a request waits behind it
+_SLICE_SECONDS = 0.002  # about the longest that a reply or a request waits behind it
 
 log = structlog.get_logger()
 
