@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ T = TypeVar("T")
 Query = Callable[Concatenate[sa.Connection, P], T]
 
 CONNECTIONS = 10
+_QUEUE_SECONDS = 30
 LOCK_WAIT_SECONDS = 8
 # Between the transactions of a long job, so that other processes get the lock too.
 BREATH_SECONDS = 0.008
@@ -89,10 +91,16 @@ class Database:
         self._engine.dispose()
 
     async def _on_a_thread(self, commit: bool, work: Callable[[sa.Connection], T]) -> T:
-        abandoned = Event()
+        abandoned, deadline = Event(), time.monotonic() + _QUEUE_SECONDS
+
+        def unless_late() -> T:
+            if time.monotonic() > deadline:  # behind a silent server, a queue would otherwise grow without end
+                raise StorageError(f"{self.name}: no connection came free in {_QUEUE_SECONDS} seconds")
+            return self._run(commit, work, abandoned)
+
         try:
             with self._translated():
-                return await asyncio.wrap_future(self._threads.submit(self._run, commit, work, abandoned))
+                return await asyncio.wrap_future(self._threads.submit(unless_late))
         finally:
             abandoned.set()
 

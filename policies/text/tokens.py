@@ -6,6 +6,8 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
+from ctxfold.policies.text.json import printable
+
 Counter = Callable[[str], int]
 
 BUNDLED_ENCODING = "cl100k_base_offline"
@@ -18,6 +20,7 @@ def counter(encoding_name: str) -> Counter:
     encode = _encoder(encoding_name)
 
     def count(text: str) -> int:
+        text = printable(text)
         if len(text) <= _SLICE_CHARS:
             return len(encode(text))
         return sum(len(encode(text[at : at + _SLICE_CHARS])) for at in range(0, len(text), _SLICE_CHARS))

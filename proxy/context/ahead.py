@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import structlog
 
@@ -12,15 +13,21 @@ from ctxfold.proxy.common.logs import where
 from ctxfold.proxy.common.offload import compute
 from ctxfold.proxy.context.entries import Prepared
 
-_MOST_WAITING = 256
+# A server that is never idle must not keep histories alive that its cache has dropped.
+_MOST_WAITING_BYTES = 32 << 20
 _SLICE_SECONDS = 0.002  # about the longest that a reply or a request waits behind it
 
 log = structlog.get_logger()
 
 
+class _Job(NamedTuple):
+    tasks: Iterator[Task]
+    weight: int
+
+
 class WorkAhead:
     def __init__(self) -> None:
-        self._waiting: dict[object, Iterator[Task]] = {}  # by conversation, the newest last
+        self._waiting: dict[object, _Job] = {}  # by conversation, the newest last
         self._planning = 0
         self._worker: asyncio.Task[None] | None = None
 
@@ -36,16 +43,19 @@ class WorkAhead:
 
     def add(self, prepared: Prepared) -> None:
         """Call it while paused."""
-        inputs, planned = prepared.inputs, prepared.plan
-        if planned and inputs.kind == "chat" and is_due(planned, prepared.incoming.policy):
-            conversation = prepared.row["tenant"], prepared.row["session"]
-            self._waiting.pop(conversation, None)
-            self._waiting[conversation] = work_ahead(inputs.history, planned, prepared.incoming.policy, inputs.extras)
-            if len(self._waiting) > _MOST_WAITING:
-                del self._waiting[next(iter(self._waiting))]
+        inputs, planned, policy = prepared.inputs, prepared.plan, prepared.incoming.policy
+        if not (planned and inputs.kind == "chat" and is_due(planned, policy)):
+            return
+        history, conversation = inputs.history, (prepared.row["tenant"], prepared.row["session"])
+        self._waiting.pop(conversation, None)
+        self._waiting[conversation] = _Job(work_ahead(history, planned, policy, inputs.extras), history.weight)
+        while len(self._waiting) > 1 and sum(job.weight for job in self._waiting.values()) > _MOST_WAITING_BYTES:
+            del self._waiting[next(iter(self._waiting))]
 
     def close(self) -> None:
         self._waiting.clear()
+        if self._worker:
+            self._worker.cancel()
 
     async def _work(self) -> None:
         try:
@@ -59,10 +69,10 @@ class WorkAhead:
             self._worker = None
 
     async def _work_briefly(self) -> None:
-        conversation, tasks = self._waiting.popitem()
+        conversation, job = self._waiting.popitem()
         deadline = time.perf_counter() + _SLICE_SECONDS
-        for task in tasks:
+        for task in job.tasks:
             await compute(4 * task.tokens, task.run)
             if time.perf_counter() > deadline:
-                self._waiting.setdefault(conversation, tasks)
+                self._waiting.setdefault(conversation, job)
                 return

@@ -23,7 +23,8 @@ async def keep_house(services: Services) -> None:
     period = min(_THOROUGH_SECONDS, max(1, days * 86400 / 4)) if days else _THOROUGH_SECONDS
     while True:
         services.cache.trim()
-        release_freed_memory()
+        if services.writer.idle_seconds > _QUIET_SECONDS:
+            release_freed_memory()
         try:
             if time.monotonic() >= due:
                 due = time.monotonic() + period

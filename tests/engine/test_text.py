@@ -50,6 +50,10 @@ def test_tokens_are_counted_as_tiktoken_counts_them():
     assert list(map(counter(BUNDLED_ENCODING), texts)) == [len(encode(text)) for text in texts]
 
 
+def test_half_an_emoji_is_counted():
+    assert counter(BUNDLED_ENCODING)("cut \ud83d") == 2
+
+
 def test_every_cue_is_found_where_pythons_engine_finds_it():
     texts = SAID + [message["content"] for language in ("en", "zh") for message in small_talk(5, language)]
     for cue, pattern in lexicon()._cue_patterns.items():

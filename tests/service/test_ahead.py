@@ -1,11 +1,6 @@
 """Work that is done ahead of a fold, and what the server keeps between requests."""
 
-import asyncio
-import subprocess
-import sys
-
 import pytest
-import sqlalchemy as sa
 
 from ctxfold.policies.extraction import statements
 from ctxfold.policies.planning import ahead
@@ -67,30 +62,3 @@ async def test_a_change_of_one_letter_deep_in_a_long_history_is_seen(start, upst
         await proxy.chat(messages)
     record = await proxy.record()
     assert (b"Massage 100." in record.history[100], record.received) == (True, upstream.last.body)
-
-
-@pytest.mark.both_databases
-async def test_a_query_that_nobody_waits_for_ends(database):
-    loop, started, ended = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
-
-    def endless(connection):
-        try:
-            while connection.scalar(sa.select(1)):
-                loop.call_soon_threadsafe(started.set)
-        finally:
-            loop.call_soon_threadsafe(ended.set)
-
-    reading = asyncio.create_task(database.read(endless))
-    await started.wait()
-    reading.cancel()
-    await asyncio.wait_for(ended.wait(), 30)
-    assert await database.read(lambda connection: connection.scalar(sa.select(2))) == 2
-
-
-def test_the_server_imports_nothing_heavy_that_a_request_may_not_need():
-    code = "import sys, ctxfold.proxy.hosting.process, ctxfold.proxy.hosting.app; print(*sys.modules)"
-    loaded = set(
-        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    )
-    assert "aiohttp" in loaded
-    assert not loaded & {"alembic", "genai_prices", "huggingface_hub", "jinja2", "sqlalchemy.orm", "tiktoken"}

@@ -74,3 +74,12 @@ async def test_the_wheel_serves_from_elsewhere_with_no_network_and_no_caches(whe
     origins = (tmp_path / "origins").read_text().splitlines()
     assert origins
     assert all(origin.startswith(str(site)) for origin in origins)
+
+
+def test_the_server_imports_nothing_heavy_that_a_request_may_not_need():
+    code = "import sys, ctxfold.proxy.hosting.process, ctxfold.proxy.hosting.app; print(*sys.modules)"
+    loaded = set(
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    )
+    assert "aiohttp" in loaded
+    assert not loaded & {"alembic", "genai_prices", "huggingface_hub", "jinja2", "sqlalchemy.orm", "tiktoken"}
