@@ -31,7 +31,9 @@ def db(request, tmp_path):
 
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("both_databases"):
-        metafunc.parametrize("db", ["sqlite", "postgresql"], indirect=True)
+        # To keep `make test` short, it runs only the end-to-end tests on PostgreSQL as well.
+        marks = () if metafunc.definition.path.name == "test_end_to_end.py" else pytest.mark.soak
+        metafunc.parametrize("db", ["sqlite", pytest.param("postgresql", marks=marks)], indirect=True)
 
 
 @pytest.fixture
