@@ -38,6 +38,7 @@ class PlanInputs:
     summarised: bool = False
     may_edit: bool = True  # a history that branches off from an earlier one takes its place
     superseded: Sequence[bytes] = ()  # keys of the profile's entries that it does so for
+    is_new_to_profile: bool = False  # the profile was read, and lacks the newest message
 
     @classmethod
     def of(cls, scope: Scope, policy: Policy, history: ServedHistory, extras: Extras, epoch: int) -> "PlanInputs":

@@ -73,7 +73,8 @@ class Profiles:
 def new_memories(inputs: PlanInputs, policy: Policy, session: str, request_id: str) -> list[MemoryRow]:
     """Rows for what a request brings. A lasting fact that is said again counts from now on as the newest."""
     history = inputs.history
-    renews = any(lasts(said, history.messages[-1]) for said in statements(history, len(history) - 1, policy))
+    newest = () if inputs.is_new_to_profile else statements(history, len(history) - 1, policy)
+    renews = any(lasts(said, history.messages[-1]) for said in newest)
     start = max(min(inputs.found.logged, len(history) - 1), len(history) - _MOST_NEW_MESSAGES)
     return memory_rows(inputs.scope, history, start, session, request_id, renews=renews)
 
@@ -93,13 +94,14 @@ def memory_rows(
 
 
 def _with_profile(inputs: PlanInputs, profile: Profile, policy: Policy, room: int) -> Extras:
-    scope, history, extras, path = inputs.scope, inputs.history, inputs.extras, _path(inputs)[:-1]
+    scope, history, extras, (*path, newest_key) = inputs.scope, inputs.history, inputs.extras, _path(inputs)
+    inputs.is_new_to_profile = newest_key not in profile.positions
     if profile.retracted:
         extras = discarding(extras, (discard for key in path for discard in profile.retracted.get(key, ())))
     on_path = set(map(profile.positions.__getitem__, profile.positions.keys() & path))
     own = on_path.union(profile.replies_to(on_path), profile.sessions.get(scope.session or "", ()))
-    if (newest := profile.positions.get(_path(inputs)[-1])) is not None:
-        own.add(newest)
+    if not inputs.is_new_to_profile:
+        own.add(profile.positions[newest_key])
     elif history.messages[-1].opens_turn and history is inputs.received and inputs.may_edit:
         edited = profile.edited(on_path, history.messages[-1], scope.session)
         inputs.superseded = [profile.entries[at].key for at in edited]
