@@ -81,7 +81,8 @@ class Lookup:
     async def _history(self, request: Request, tenant: str, encoding: str) -> ServedHistory:
         raws = request.conversation
         base = self._histories.nearest(ServedHistory.empty(tenant, request.format, encoding), raws)
-        shared, spelling = await compute(len(request.body) // _HASHED_PER_BYTE_READ, base.shared_with_request, request)
+        size = len(request.body) // _HASHED_PER_BYTE_READ + 5 * len(raws)
+        shared, spelling = await compute(size, base.shared_with_request, request)
         if shared == len(base) == len(raws):
             return base
         new = raws[shared:]

@@ -12,7 +12,7 @@ from ctxfold.policies.caching import Lru
 from ctxfold.policies.formats.parts import objects_in
 from ctxfold.policies.formats.refusals import Overflow
 from ctxfold.policies.text.json import read_object
-from ctxfold.proxy.common.catalogue import listed_model
+from ctxfold.proxy.common.catalogue import listed_model, load_table
 from ctxfold.proxy.config.settings import Config
 from ctxfold.proxy.network.access import KEY_HEADERS, gateway_credentials
 from ctxfold.proxy.network.upstream import Route, request_options, root_of
@@ -60,8 +60,10 @@ class Windows:
             if known.probe and (not known.probe_due or known.probed.is_guess):
                 await asyncio.shield(known.probe)
             window = known.probed
-        if window.tokens is None and (listed := listed_model(model)) and listed.context_window:
-            window = Window(listed.context_window, is_guess=True)  # the same model has other windows elsewhere
+        if window.tokens is None:
+            await load_table()
+            if (listed := listed_model(model)) and listed.context_window:
+                window = Window(listed.context_window, is_guess=True)  # the same model has other windows elsewhere
         learned, until = self._learned.get((route.tenant, route.upstream.url, model)) or (0, 0)
         if now >= until:
             return window

@@ -5,7 +5,6 @@ import time
 
 import structlog
 
-from ctxfold.proxy.common.heap import release_freed_memory
 from ctxfold.proxy.server.services import Services
 from ctxfold.storage import erasure
 from ctxfold.storage.database import Database, StorageError
@@ -23,8 +22,6 @@ async def keep_house(services: Services) -> None:
     period = min(_THOROUGH_SECONDS, max(1, days * 86400 / 4)) if days else _THOROUGH_SECONDS
     while True:
         services.cache.trim()
-        if services.writer.idle_seconds > _QUIET_SECONDS:
-            release_freed_memory()
         try:
             if time.monotonic() >= due:
                 due = time.monotonic() + period

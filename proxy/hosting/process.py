@@ -1,9 +1,11 @@
 """The server as an operating-system process: its socket, its workers and its signals."""
 
 import asyncio
+import ctypes
 import gc
 import multiprocessing
 import os
+import platform
 import signal
 import socket
 import sys
@@ -19,7 +21,6 @@ import structlog
 from ctxfold.models import BUNDLED, model_in_use
 from ctxfold.policies.settings.schema import SettingsError
 from ctxfold.policies.text.tokens import counter
-from ctxfold.proxy.common.heap import release_freed_memory
 from ctxfold.proxy.common.logs import configure_logging, log_embedding_model
 from ctxfold.proxy.config.policy_book import PolicyBook
 from ctxfold.proxy.config.settings import Config
@@ -85,7 +86,7 @@ def _work(config: Config, token: str, listener: socket.socket, banner: str, last
                 signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
             if parent := multiprocessing.parent_process():  # a killed supervisor must leave no workers behind
                 loop.add_reader(parent.sentinel, stop.set)
-            release_freed_memory()
+            _release_freed_memory()
             if banner:
                 print(banner, flush=True)
             await stop.wait()
@@ -128,6 +129,12 @@ def _tune_interpreter() -> None:
         with suppress(ValueError, OSError):  # each stream takes two descriptors
             hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def _release_freed_memory() -> None:
+    """glibc would keep the 30 MB that loading the vocabulary leaves in the middle of its heap."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _supervise(config: Config, token: str, listener: socket.socket, banner: str, policies: PolicyBook) -> None:

@@ -32,7 +32,7 @@ async def read_incoming(format: Format, purpose: Purpose, request: web.Request, 
     caller = services.access.caller(request)
     request[SCOPE] = services.access.scope(caller, request, {})
     body = await read_body(request, services.max_body_bytes, claim)
-    parsed = await compute(len(body) // 48, format.read_request, body)
+    parsed = await compute(len(body) // 16, format.read_request, body)
     model = (parsed.model or request.match_info.get("deployment", ""))[:_MODEL_CHARS]
     scope = (
         services.access.scope(caller, request, parsed.fields) if services.config.identity.has_fields else request[SCOPE]
