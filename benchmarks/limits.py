@@ -58,7 +58,7 @@ async def measure(folder: Path) -> dict[str, float]:
     for name, shape in SHAPES.items():
         bodies = list(map(shape, range(_AT_ONCE)))
         async with rig(folder / f"{name}.db") as server:
-            await timed(server.proxy, _body([user("Hello")]))
+            await timed(server.proxy, _body([*small_talk(20), user("Hello")]))  # which loads the price table
             idle, started = server.resident_mb(), time.perf_counter()
             waits = await _small_requests_during(server, asyncio.gather(*(_send(server, body) for body in bodies)))
             megabytes = sum(map(len, bodies)) / (1 << 20)
