@@ -15,7 +15,8 @@ from ctxfold.proxy.context.entries import Prepared
 
 # A server that is never idle must not keep histories alive that its cache has dropped.
 _MOST_WAITING_BYTES = 32 << 20
-_SLICE_SECONDS = 0.002  # about the longest that a reply or a request waits behind it
+_SLICE_SECONDS = 0.002  # then the event loop gets its turn
+_BYTES_PER_TOKEN = 16  # for `compute`: this work is slower than parsing, so a long message goes to a thread sooner
 
 log = structlog.get_logger()
 
@@ -72,7 +73,7 @@ class WorkAhead:
         conversation, job = self._waiting.popitem()
         deadline = time.perf_counter() + _SLICE_SECONDS
         for task in job.tasks:
-            await compute(4 * task.tokens, task.run)
+            await compute(_BYTES_PER_TOKEN * task.tokens, task.run)
             if time.perf_counter() > deadline:
                 self._waiting.setdefault(conversation, job)
                 return
