@@ -12,7 +12,8 @@ import numpy as np
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from benchmarks.rig import Rig, rig, timed
+from benchmarks import data
+from benchmarks.rig import Rig, play, rig, timed
 from ctxfold.storage.manifest import read_manifest
 from ctxfold.storage.opening import open_database
 from ctxfold.storage.pieces import Bundle, Chain, PieceReader, insert_pieces
@@ -58,7 +59,7 @@ async def measure(folder: Path) -> dict[str, float]:
     for name, shape in SHAPES.items():
         bodies = list(map(shape, range(_AT_ONCE)))
         async with rig(folder / f"{name}.db") as server:
-            await timed(server.proxy, _body([*small_talk(20), user("Hello")]))  # which loads the price table
+            await play(server.proxy, data.chat(1, 16_000, 31))  # so that all that loads on first use is loaded
             idle, started = server.resident_mb(), time.perf_counter()
             waits = await _small_requests_during(server, asyncio.gather(*(_send(server, body) for body in bodies)))
             megabytes = sum(map(len, bodies)) / (1 << 20)

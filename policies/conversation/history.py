@@ -106,7 +106,7 @@ class History:
             size=size,
         )
 
-    def reading(self, shared: int, raws: Sequence[bytes | Raw]) -> Self:
+    def reading(self, shared: int, raws: Iterable[bytes | Raw]) -> Self:
         """Like `continued`, from messages as they were sent."""
         return self.continued(shared, (self.read(bytes(raw)) for raw in raws))
 

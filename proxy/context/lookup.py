@@ -14,7 +14,7 @@ from ctxfold.policies.formats.request import Request
 from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.extras import Extras
 from ctxfold.proxy.common.logs import log_embedding_model
-from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.common.offload import compute, giving_way
 from ctxfold.proxy.context.incoming import Incoming
 from ctxfold.proxy.context.inputs import PlanInputs, Position
 from ctxfold.proxy.context.profiles import Profiles
@@ -86,7 +86,7 @@ class Lookup:
         if shared == len(base) == len(raws):
             return base
         new = raws[shared:]
-        history = await compute(reading_size(new), base.reading, shared, new)
+        history = await compute(reading_size(new), base.reading, shared, giving_way(new))
         history.progress.put(Spelling, spelling)
         return self._histories.keep(history, base, shared)
 

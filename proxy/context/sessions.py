@@ -16,7 +16,7 @@ from ctxfold.policies.state.extras import Business, Extras
 from ctxfold.policies.state.lines import Line
 from ctxfold.policies.text.json import BadRequest, dump, read_object
 from ctxfold.proxy.common.errors import ApiError
-from ctxfold.proxy.common.offload import compute
+from ctxfold.proxy.common.offload import compute, giving_way
 from ctxfold.proxy.context.served import ServedHistory, reading_size
 from ctxfold.storage.database import Conflict, Database
 from ctxfold.storage.manifest import read_manifest
@@ -64,7 +64,7 @@ class Sessions:
         read = self._database.read_brief if cached else self._database.read
         raws, sent_history, reply = await read(_stored, head, with_messages=cached is None)
         if cached is None:
-            cached = await compute(reading_size(raws), empty.reading, 0, raws), sent_history
+            cached = await compute(reading_size(raws), empty.reading, 0, giving_way(raws)), sent_history
             self._keep(head.id, *cached)
         history, sent_history = cached
         return (history.reading(len(history), reply) if reply else history), sent_history
