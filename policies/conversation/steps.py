@@ -29,6 +29,8 @@ def steps(history: History) -> list[Step]:
             waiting.setdefault(result.call_id, []).append((message.text[result.start : result.end], at))
         if message.answers:
             waiting = {call_id: [(text, at)] for call_id, text in message.answers}
+        if not (message.calls or waiting):
+            continue
         own = []
         for position, (call, arguments) in enumerate(_calls(message, is_typed=bool(waiting.get(TYPED_CALL)))):
             text, source = results.pop() if (results := waiting.get(call.id)) else (None, -1)

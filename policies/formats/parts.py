@@ -83,7 +83,10 @@ def said_tokens(text: str, calls: Iterable[ToolCall], count: Counter) -> int:
 
 def digest_of(value: object) -> bytes:
     """Nulls, empty lists, the order of keys and cache markers make no difference."""
-    canonical = _canonical(value)
+    return digest_of_canonical(_canonical(value))
+
+
+def digest_of_canonical(canonical: object) -> bytes:
     try:
         return blake3(msgspec.json.encode(canonical, order="sorted")).digest(16)
     except UnicodeEncodeError:  # a lone surrogate

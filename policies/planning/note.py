@@ -28,7 +28,8 @@ from ctxfold.policies.text.tokens import counter
 
 _LIKELY = 0.01
 _SMALLEST_LINE_TOKENS = 15
-_SMALLEST_NOTE_TOKENS = 2 * FRAME_TOKENS
+# A sentence is searched for once its chance would pay for so many. Below that, a search hardly ever leads to a note.
+_LEAST_SEARCHED_TOKENS = 4 * FRAME_TOKENS
 
 
 def recall_room(policy: Policy, limits: Limits) -> int:
@@ -139,7 +140,7 @@ class NoteBuilder:
         if not (fold and search):
             return []
         history, index = draft.history, search.index
-        needs = search.needs(self._price * _SMALLEST_NOTE_TOKENS)
+        needs = search.needs(self._price * _LEAST_SEARCHED_TOKENS)
         if draft.policy.scenes.archive:  # another scene comes back only for a message that shares a word with it
             needs *= (search.lexical > 0) | (index.table[MESSAGE] >= draft.ledger(len(history)).segments[-1].message)
         candidates = passage_candidates(index, needs, self._price, "may answer the newest message")

@@ -110,10 +110,14 @@ class Profile:
         days = policy.profile.expire_days
         return bisect_left(self.entries, now - days * 86400, key=lambda entry: entry.at) if days else 0
 
+    def read_entries(self, policy: Policy) -> int:
+        """How many entries `facts` has been through."""
+        return self._lasting(policy).end
+
     def facts(self, policy: Policy, now: float) -> list[Item]:
         """The lasting statements that still hold. One that corrects a lasting statement lasts too."""
         ledger, first = self.ledger(policy), self.expired(policy, now)
-        known = self.history.memo.furthest((_Lasting, policy.fingerprint), len(self.history), _Lasting(0, 0, ()))
+        known = self._lasting(policy)
         fresh = (item for item in ledger.items[known.items :] if lasts(item.said, self.history.messages[item.message]))
         known = _Lasting(len(self.history), len(ledger.items), (*known.numbers, *(item.number for item in fresh)))
         self.history.memo.put((_Lasting, policy.fingerprint), known)
@@ -128,6 +132,9 @@ class Profile:
             for item in map(ledger.items.__getitem__, sorted(lasting))
             if item.message >= first and not ledger.is_replaced(item) and scorer.steps(item)[-1].state != "discarded"
         ]
+
+    def _lasting(self, policy: Policy) -> _Lasting:
+        return self.history.memo.furthest((_Lasting, policy.fingerprint), len(self.history), _Lasting(0, 0, ()))
 
 
 def lasts(statement: Statement, message: Message) -> bool:

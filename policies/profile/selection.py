@@ -12,7 +12,7 @@ from ctxfold.policies.extraction.items import Item
 from ctxfold.policies.memory.quoting import Quoter, day, joined
 from ctxfold.policies.memory.selection import Selection, by_worth, passage_candidates
 from ctxfold.policies.profile.profile import SOURCE_PREFIX, Profile
-from ctxfold.policies.ranking.index import MESSAGE, Index, index_of
+from ctxfold.policies.ranking.index import MESSAGE, Index, index_of, indexed_messages
 from ctxfold.policies.ranking.model import fitted
 from ctxfold.policies.ranking.names import relevance_by_message
 from ctxfold.policies.ranking.query import query_of
@@ -24,6 +24,7 @@ from ctxfold.policies.state.render import ordered
 from ctxfold.policies.state.state import State
 
 _PRICE_FACTOR = 5  # unlike a fold, a profile saves nothing that would pay for a wrong guess
+_LEAST_SEARCHED_TOKENS = 50  # a sentence is searched for once its chance would pay for so many
 _FACTS_TOKENS = 1000
 _IMPORTANT = 70  # a conversation opens with such facts whatever it is about
 
@@ -42,10 +43,7 @@ class ProfileSelection:
     @lazy
     def lapsed(self) -> tuple[str, ...]:
         """Sources of the profile lines in the prompt that have expired, or that a newer statement may override."""
-        quoted = [
-            line for block in self.previous.blocks for line in block.lines if line.source.startswith(SOURCE_PREFIX)
-        ]
-        if not quoted:
+        if not (quoted := self._quoted):
             return ()
         sources = {line.source for line in quoted}
         positions = {
@@ -63,17 +61,24 @@ class ProfileSelection:
 
         return tuple(sorted({line.source for line in quoted if line.source not in positions or is_outdated(line)}))
 
+    @property
+    def unread_tokens(self) -> int:
+        """That have to be read or indexed before `lapsed` and `lines` can be given."""
+        if self._end <= self._first_usable and not self._quoted:
+            return 0
+        said = self.profile.history
+        return max(said.tokens(self.profile.read_entries(self.policy)), said.tokens(indexed_messages(said), self._end))
+
     def lines(self, room: int) -> tuple[Line, ...]:
         """`room` is the most tokens that recalled passages may take."""
-        if self.own.issuperset(range(self._first_usable, len(self.profile.entries))) or not len(self._index):
+        if self._end <= self._first_usable or not len(self._index):
             return ()
         selection = Selection(self._quoter, _FACTS_TOKENS + room, lambda _: False)
         selection.add_each(map(self._fact_lines, self._chosen_facts()), _FACTS_TOKENS)
         if "retrieve" in self.policy.strategies:
             price = _PRICE_FACTOR * self.policy.recall.token_price
-            found = passage_candidates(
-                self._index, self._search.needs(50 * price), price, "may answer the newest message"
-            )
+            needs = self._search.needs(price * _LEAST_SEARCHED_TOKENS)
+            found = passage_candidates(self._index, needs, price, "may answer the newest message")
             fresh = (each for each in by_worth(found) if not self._is_shown(each.message, each.span))
             selection.add_each(selection.quotations("recall", fresh), room)
         return tuple(map(self._dated, joined(ordered(selection.lines), self.profile.history)))
@@ -112,12 +117,22 @@ class ProfileSelection:
         )
 
     @lazy
+    def _quoted(self) -> list[Line]:
+        lines = (line for block in self.previous.blocks for line in block.lines)
+        return [line for line in lines if line.source.startswith(SOURCE_PREFIX)]
+
+    @lazy
     def _newest(self) -> int:
         return self.history.opening_of(self.history.turn)
 
     @lazy
     def _first_usable(self) -> int:
         return self.profile.expired(self.policy, self.extras.now)
+
+    @lazy
+    def _end(self) -> int:
+        """Of the other conversations' entries. It stands still while only this one goes on, and so does the index."""
+        return next((at + 1 for at in reversed(range(len(self.profile.entries))) if at not in self.own), 0)
 
     @lazy
     def _facts(self) -> list[Item]:
@@ -129,16 +144,17 @@ class ProfileSelection:
 
     @lazy
     def _index(self) -> Index:
-        return index_of(self.profile.history, len(self.profile.history))
+        return index_of(self.profile.history, self._end)
 
     @lazy
     def _search(self) -> Search:
-        entry = self._index.table[MESSAGE]
-        usable = (entry >= self._first_usable) & ~np.isin(entry, list(self.own))
+        is_usable = np.arange(len(self.profile.entries)) >= self._first_usable
+        is_usable[list(self.own)] = False
+        usable = is_usable[self._index.table[MESSAGE]]
         visible = self.history.messages[max(0, self._newest - VISIBLE_MESSAGES) : self._newest]
         query = query_of(self.history, self._newest, fitted().refers_back)
         searched, trust = self.profile.history, self.policy.recall.trust
-        return Search(searched, len(searched), query, visible, fitted(), trust, None, usable, self.extras.embedder)
+        return Search(searched, self._end, query, visible, fitted(), trust, None, usable, self.extras.embedder)
 
     @lazy
     def _shown(self) -> dict[str, list[Line]]:

@@ -1,5 +1,6 @@
 """The chance that a reply will use a name, a figure or a code name that only folded messages hold."""
 
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +16,8 @@ from ctxfold.policies.ranking.index import MESSAGE, Index
 from ctxfold.policies.ranking.model import Features, Floats, Network, best_of
 from ctxfold.policies.text.names import name_code, names_in
 
-_CODE, _MESSAGE, _START, _END, _AUTHOR, _KIND, _MARKED = range(7)
+_ROWS = 7
+_CODE, _MESSAGE, _START, _END, _AUTHOR, _KIND, _MARKED = range(_ROWS)
 _USER, _ASSISTANT, _OUTPUT = range(3)
 _PHRASE, _FIGURE, _CODE_NAME = range(3)
 _SCANNED_CHARS = 40_000
@@ -127,53 +129,54 @@ def likely_names(
     return list(zip(chances[chances >= least].tolist(), map(Mention._make, places), strict=True))
 
 
-_EMPTY = Names(0, np.zeros((7, 0), np.int64))
+_EMPTY = Names(0, np.zeros((_ROWS, 0), np.int64))
 
 
 def names_of(history: History, end: int) -> Names:
     names = history.memo.furthest(Names, end, _EMPTY)
     if names.end < end:
-        tables = [_own_mentions(history, at) for at in history.read_between(names.end, end)]
-        table = np.concatenate([names.table, *tables], axis=1)
+        table = np.concatenate(
+            [names.table, _own_mentions(history, list(history.read_between(names.end, end)))], axis=1
+        )
         names = Names(end, table[:, np.argsort(table[_CODE], kind="stable")])
         history.memo.put(Names, names)
     return names
 
 
 def codes_in(messages: Iterable[Message]) -> list[int]:
-    codes: list[int] = np.concatenate(
-        [_EMPTY.table[_CODE], *(mentions_in(message)[_CODE] for message in messages)]
-    ).tolist()
-    return codes
+    return [code for message in messages for code in mentions_in(message)[_CODE::_ROWS]]
 
 
-def _own_mentions(history: History, at: int) -> NDArray[np.int64]:
-    table = mentions_in(history.messages[at]).copy()
-    table[_MESSAGE] = at
-    if not history.messages[at].opens_turn:
-        return table
-    start, end = own_span(history, at)
-    return table[:, (table[_START] >= start) & (table[_END] <= end)]
+def _own_mentions(history: History, positions: list[int]) -> NDArray[np.int64]:
+    """Without those in what a user's client added."""
+    mentions, places = array("I"), array("q")
+    for at in positions:
+        message = history.messages[at]
+        if found := mentions_in(message):
+            span = own_span(history, at) if message.opens_turn else (0, _SCANNED_CHARS)
+            mentions += found
+            places.extend((at, *span, len(found) // _ROWS))
+    table = np.array(mentions, np.int64).reshape(-1, _ROWS).T
+    *by_message, counts = np.array(places, np.int64).reshape(-1, 4).T
+    table[_MESSAGE], starts, ends = np.repeat(by_message, counts, axis=1)
+    own: NDArray[np.int64] = table[:, (table[_START] >= starts) & (table[_END] <= ends)]
+    return own
 
 
-def mentions_in(message: Message) -> NDArray[np.int64]:
-    table: NDArray[np.int64] | None = message.memo.get(Mention)
-    if table is None:
-        text, rows = message.quotable[:_SCANNED_CHARS], {}
+def mentions_in(message: Message) -> "array[int]":
+    """Its columns of the table, end to end, without its position."""
+    columns: array[int] | None = message.memo.get(Mention)
+    if columns is None:
+        text, columns, seen = message.quotable[:_SCANNED_CHARS], array("I"), set()
         author = {"user": _USER, "assistant": _ASSISTANT}.get(message.role, _OUTPUT)
         for found in names_in(text):
-            if (name := found[0]) not in rows:
+            if (name := found[0]) not in seen:
+                seen.add(name)
                 kind = _FIGURE if name[0].isdigit() else _PHRASE if " " in name or not name.isascii() else _CODE_NAME
-                rows[name] = (
-                    name_code(name),
-                    0,
-                    *found.span(),
-                    author,
-                    kind,
-                    text.endswith(_MARKS, 0, found.start()),
-                )
-        table = message.memo[Mention] = np.array(list(rows.values()), np.int64).reshape(-1, 7).T
-    return table
+                is_marked = text.endswith(_MARKS, 0, found.start())
+                columns.extend((name_code(name), 0, *found.span(), author, kind, is_marked))
+        message.memo[Mention] = columns
+    return columns
 
 
 def relevance_by_message(index: Index, scores: Floats) -> Floats:

@@ -16,7 +16,6 @@ from ctxfold.policies.planning.budget import limits_for
 from ctxfold.policies.planning.note import recall_room
 from ctxfold.policies.profile.profile import Profile, ProfileMessage, lasts
 from ctxfold.policies.profile.selection import ProfileSelection
-from ctxfold.policies.ranking.index import indexed_messages
 from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.extras import Extras
 from ctxfold.proxy.common.offload import compute
@@ -65,9 +64,10 @@ class Profiles:
         history = inputs.history
         profile = await self.load(inputs.scope, history.encoding, inputs.epoch)
         limits = limits_for(policy, inputs.extras, request.fixed_tokens(history.encoding), request.output_tokens)
-        unread = profile.history.tokens(indexed_messages(profile.history))
-        size = max(6 * unread, 60 * (len(profile.entries) + len(history)))
-        return await compute(size, _with_profile, inputs, profile, policy, recall_room(policy, limits))
+        size = 60 * (len(profile.entries) + len(history))
+        selection = await compute(size, _selection_for, inputs, profile, policy)
+        size = max(size, 6 * selection.unread_tokens)
+        return await compute(size, _with_profile, selection, recall_room(policy, limits))
 
 
 def new_memories(inputs: PlanInputs, policy: Policy, session: str, request_id: str) -> list[MemoryRow]:
@@ -93,7 +93,7 @@ def memory_rows(
     return rows
 
 
-def _with_profile(inputs: PlanInputs, profile: Profile, policy: Policy, room: int) -> Extras:
+def _selection_for(inputs: PlanInputs, profile: Profile, policy: Policy) -> ProfileSelection:
     scope, history, extras, (*path, newest_key) = inputs.scope, inputs.history, inputs.extras, _path(inputs)
     inputs.is_new_to_profile = newest_key not in profile.positions
     if profile.retracted:
@@ -106,9 +106,13 @@ def _with_profile(inputs: PlanInputs, profile: Profile, policy: Policy, room: in
         edited = profile.edited(on_path, history.messages[-1], scope.session)
         inputs.superseded = [profile.entries[at].key for at in edited]
         own.update(edited)
-    selection = ProfileSelection(profile, frozenset(own), history, inputs.found.state, policy, extras)
+    return ProfileSelection(profile, frozenset(own), history, inputs.found.state, policy, extras)
+
+
+def _with_profile(selection: ProfileSelection, room: int) -> Extras:
+    history = selection.history
     takes_note = history.turn and not history.messages[-1].is_result
-    return replace(extras, profile=selection.lines(room) if takes_note else (), lapsed=selection.lapsed)
+    return replace(selection.extras, profile=selection.lines(room) if takes_note else (), lapsed=selection.lapsed)
 
 
 def _path(inputs: PlanInputs) -> list[bytes]:
