@@ -20,7 +20,7 @@ from ctxfold.policies.state.extras import Extras
 from ctxfold.policies.text.embedding import LOADED, Embedder, bundled
 from ctxfold.policies.text.split import query_text
 
-# Of the budget. Most conversations end before they come this near to a fold.
+# Of the budget. Most conversations end before they come this near to their first fold.
 _DUE_AT = 0.8
 # Until a conversation has this many turns, it is one task with its steps, and nothing searches it.
 _SEARCHED_FROM_TURN = 3
@@ -40,8 +40,8 @@ class _Read(NamedTuple):
 
 def is_due(planned: Plan, policy: Policy) -> bool:
     remembers = "summarise" in policy.strategies or "retrieve" in policy.strategies
-    is_near = planned.tokens_sent >= _DUE_AT * planned.budget
-    return remembers and is_near and planned.action in ("passed", "appended", "folded")
+    is_long = planned.state.fold is not None or planned.tokens_sent >= _DUE_AT * planned.budget
+    return remembers and is_long and planned.action in ("passed", "appended", "folded")
 
 
 def work_ahead(history: History, planned: Plan, policy: Policy, extras: Extras) -> Iterator[Task]:

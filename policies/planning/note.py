@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
@@ -18,12 +17,12 @@ from ctxfold.policies.planning.draft import FRAME_TOKENS, Draft
 from ctxfold.policies.planning.references import referred_to
 from ctxfold.policies.ranking.index import MESSAGE, Index, index_of
 from ctxfold.policies.ranking.model import fitted
-from ctxfold.policies.ranking.names import codes_in, relevance_by_message
+from ctxfold.policies.ranking.names import relevance_by_message
 from ctxfold.policies.ranking.query import query_of
 from ctxfold.policies.ranking.search import VISIBLE_MESSAGES, Search
 from ctxfold.policies.settings.policy import Policy
 from ctxfold.policies.state.lines import Line
-from ctxfold.policies.state.state import State
+from ctxfold.policies.state.state import Fold, State
 from ctxfold.policies.text.tokens import counter
 
 _LIKELY = 0.01
@@ -146,12 +145,9 @@ class NoteBuilder:
         candidates = passage_candidates(index, needs, self._price, "may answer the newest message")
         if referred := referred_to(draft, fold, search):
             candidates += passage_candidates(index, referred[0], self._price, referred[1])
-        shown = [
-            *codes_in(history.messages[fold.kept :]),
-            *chain.from_iterable(block.names for block in self.state.blocks),
-        ]
         relevance = relevance_by_message(index, search.lexical)
-        candidates += name_candidates(history, fold.kept, search.model.name_now, relevance, shown, self._price)
+        named = name_candidates(history, fold.kept, search.model.name_now, relevance, (), self._price)
+        candidates += [each for each in named if not self._shows(each.name, fold)]
         cut, blocks = fold.cut, self.state.blocks
         fresh = by_worth(
             each
@@ -164,6 +160,11 @@ class NoteBuilder:
             if self.given or sum(each.need - self._price * each.tokens for each in fresh) >= self._price * FRAME_TOKENS
             else []
         )
+
+    def _shows(self, name: str, fold: Fold) -> bool:
+        quoted = (text for block in self.state.blocks for text in block.texts)
+        kept = (message.quotable for message in self.draft.history.messages[fold.kept :])
+        return any(name in text for texts in (quoted, kept) for text in texts)
 
     def _usable(self, index: Index) -> NDArray[np.bool_] | None:
         """A file is not recalled as it was before it changed."""

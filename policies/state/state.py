@@ -11,7 +11,6 @@ from ctxfold.policies.conversation.cuts import Cut
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.state.lines import Line
 from ctxfold.policies.state.render import texts_around
-from ctxfold.policies.text.names import name_codes
 
 REMEMBERED_FOLDS = 500
 
@@ -42,10 +41,6 @@ class Block(Shared, frozen=True):
             if line.is_span:
                 spans.setdefault(line.message, []).append(line)
         return spans
-
-    @lazy
-    def names(self) -> list[int]:
-        return [code for line in self.lines for code in name_codes(line.text)]
 
     @lazy
     def texts(self) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Working ahead while the model answers, whenever no request is being planned."""
+"""Working ahead while the model answers, once no request has been planned for a moment."""
 
 import asyncio
 import time
@@ -15,6 +15,8 @@ from ctxfold.proxy.context.entries import Prepared
 
 # A server that is never idle must not keep histories alive that its cache has dropped.
 _MOST_WAITING_BYTES = 32 << 20
+# A model takes far longer to answer. A server that has no such gaps does less in all by leaving the work to its folds.
+_IDLE_SECONDS = 0.005
 _SLICE_SECONDS = 0.002  # then the event loop gets its turn
 _BYTES_PER_TOKEN = 16  # for `compute`: this work is slower than parsing, so a long message goes to a thread sooner
 
@@ -30,6 +32,7 @@ class WorkAhead:
     def __init__(self) -> None:
         self._waiting: dict[object, _Job] = {}  # by conversation, the newest last
         self._planning = 0
+        self._idle_at = 0.0
         self._worker: asyncio.Task[None] | None = None
 
     @contextmanager
@@ -39,6 +42,7 @@ class WorkAhead:
             yield
         finally:
             self._planning -= 1
+            self._idle_at = time.perf_counter() + _IDLE_SECONDS
             if self._waiting and not self._planning and self._worker is None:
                 self._worker = asyncio.create_task(self._work())
 
@@ -60,10 +64,10 @@ class WorkAhead:
 
     async def _work(self) -> None:
         try:
-            await asyncio.sleep(0)  # the request goes out first
             while self._waiting and not self._planning:
-                await self._work_briefly()
-                await asyncio.sleep(0)
+                if time.perf_counter() >= self._idle_at:
+                    await self._work_briefly()
+                await asyncio.sleep(max(0, self._idle_at - time.perf_counter()))
         except Exception as error:  # the plan that needs this work will meet the same fault, and deal with it
             log.error("work_ahead_failed", cause=where(error))
         finally:
