@@ -1,13 +1,17 @@
 """The quick ways of reading text agree with the plain ones."""
 
+import dataclasses
+import json
 import random
 
 import pytest
 import tiktoken
 
+from ctxfold.policies.formats.chat.message import read_any_message, read_message
 from ctxfold.policies.text.lexicon import _compiled, lexicon, plain
 from ctxfold.policies.text.names import names_in
 from ctxfold.policies.text.scanning import has_more_values
+from ctxfold.policies.text.split import paragraphs
 from ctxfold.policies.text.tokens import BUNDLED_ENCODING, counter
 from tests.support.talk import small_talk
 
@@ -52,6 +56,26 @@ def test_tokens_are_counted_as_tiktoken_counts_them():
 
 def test_half_an_emoji_is_counted():
     assert counter(BUNDLED_ENCODING)("cut \ud83d") == 2
+
+
+def test_a_plain_message_reads_as_any_other_does():
+    rng, pieces = random.Random(0), [*PIECES, "<think>", "</think>", "<ctxfold-note>", "\n[turn 2 user] ", "\ud83d"]
+    for _ in range(2000):
+        message = {"role": rng.choice(["user", "assistant", "system"])}
+        message["content"] = "".join(rng.choices(pieces, k=rng.randrange(6)))
+        message |= rng.choice([{}, {}, {}, {"name": "Ann"}, {"refusal": None}])
+        raw = json.dumps(message, sort_keys=rng.random() < 0.5).encode()
+        quick, general = (read(raw, counter(BUNDLED_ENCODING)) for read in (read_message, read_any_message))
+        assert dataclasses.astuple(quick) == dataclasses.astuple(general)
+
+
+def test_paragraphs_hold_all_the_text_and_no_space_at_their_ends():
+    rng = random.Random(0)
+    for _ in range(2000):
+        text = "".join(rng.choices(PIECES, k=rng.randrange(40)))
+        found = [text[start:end] for start, end in paragraphs(text, 8, 12)]
+        assert all(0 < len(each) <= 12 and each == each.strip() for each in found)
+        assert "".join("".join(found).split()) == "".join(text.split())
 
 
 def test_every_cue_is_found_where_pythons_engine_finds_it():

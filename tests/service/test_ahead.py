@@ -45,11 +45,23 @@ async def test_a_fold_reads_only_what_came_since_the_model_last_answered(start, 
     assert 0 < len(read) <= 2
 
 
+async def test_nothing_is_done_ahead_without_a_pause(start, upstream, monkeypatch):
+    read = []
+    monkeypatch.setattr(ahead, "_read", lambda *_: read.append(1))
+    monkeypatch.setattr("ctxfold.proxy.context.ahead._IDLE_SECONDS", 3600)
+    proxy = await start(budget=2000)
+    for messages in requests_of(TALK):
+        await proxy.chat(messages)
+    assert not read
+    assert "KD-7731" in upstream.last.text
+
+
 async def test_a_fault_in_working_ahead_harms_no_request(start, upstream, monkeypatch):
     faults = []
     monkeypatch.setattr(ahead, "_read", lambda *_: faults.append(1) or 1 / 0)
     proxy = await start(budget=2000)
     for messages in requests_of(TALK):
+        await finished_ahead(proxy)
         await proxy.chat(messages)
     assert faults
     assert "KD-7731" in upstream.last.text

@@ -4,6 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from ctxfold.policies.memory.quoting import day
+from ctxfold.policies.ranking import index
 from ctxfold.storage.erasure import drop_derived
 from ctxfold.storage.tables import memories
 from ctxfold.storage.targets import Target
@@ -180,6 +181,24 @@ async def test_a_snapshot_does_not_bring_back_an_erased_fact(serve, upstream):
     await call(proxy, "POST", f"{snapshots}/{snapshot['id']}/restore")
     await proxy.chat([user("Go on.")], **ids("one"))
     assert "peanuts" not in upstream.last.text
+
+
+async def test_two_conversations_that_take_turns_find_each_others_latest_words(serve, upstream):
+    proxy = await serve()
+    for thing, own, other in (("locker", "one", "two"), ("bicycle", "two", "one"), ("parcel", "one", "two")):
+        upstream.reply = f"The code of the {thing} is {thing.upper()}-7731."
+        await proxy.chat([user(f"Give the {thing} a code.")], **ids(own))
+        upstream.reply = "OK."
+        await proxy.chat([user(f"Remind me, what did you say the code of the {thing} was?")], **ids(other))
+        assert f"{thing.upper()}-7731" in upstream.last.text
+
+
+async def test_a_profile_is_not_indexed_again_while_one_conversation_goes_on(serve, monkeypatch):
+    proxy, indexed, real = await serve(), [], index._part
+    monkeypatch.setattr(index, "_part", lambda *arguments: indexed.append(arguments[1:3]) or real(*arguments))
+    await proxy.chat([user("I'm allergic to peanuts.")], **ids("one"))
+    await play(proxy, small_talk(4), **ids("two"))
+    assert indexed == [(0, 2)]
 
 
 async def test_a_reply_that_the_client_replaced_is_not_recalled_as_another_conversations(serve, upstream):

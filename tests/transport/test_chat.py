@@ -7,12 +7,12 @@ import json
 import threading
 import zlib
 
-import msgspec
 import openai
 import pytest
 from aiohttp import web
 from yarl import URL
 
+from ctxfold.policies.formats import parts
 from ctxfold.policies.formats.envelope import MAX_MESSAGES
 from ctxfold.proxy.server import bodies
 from tests.support.proxies import KEY
@@ -77,15 +77,15 @@ async def test_the_same_history_under_a_new_bearer_token_fits_the_budget(start, 
 async def test_counting_a_million_spaces_holds_up_no_other_request(start, upstream, monkeypatch, role):
     """The count is made to wait for another request's answer, which could never come if it ran on the event loop."""
     proxy, counting, answered, waits = await start(), threading.Event(), threading.Event(), []
-    parse = msgspec.json.decode
+    count = parts.said_tokens
 
-    def held_parse(text, **options):
+    def held_count(text, *rest):
         if len(text) > 1_000_000 and not counting.is_set():
             counting.set()
             waits.append(answered.wait(20))
-        return parse(text, **options)
+        return count(text, *rest)
 
-    monkeypatch.setattr(msgspec.json, "decode", held_parse)
+    monkeypatch.setattr(parts, "said_tokens", held_count)
     text = "<|endoftext|>" + " " * 1_100_000 + "<|im_start|>"
     slow = asyncio.create_task(proxy.chat([{"role": role, "content": text}, user("Go on.")][: 1 + (role == "system")]))
     assert await asyncio.to_thread(counting.wait, 30)
