@@ -5,7 +5,6 @@ model that wrote the reply saw the whole history.
 """
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -28,6 +27,8 @@ _VALUE = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _ROUND_FIGURE = re.compile(r"\d{1,2}|\d0+|\d[.,]\d|\d,000|\d+(?:st|nd|rd|th)|(?:19|20)\d\d")
+_WORD = re.compile(r"[A-Za-z0-9]+|[^\0-\x7f]")
+_STRETCH_MESSAGES = 32
 _SHORTEST, _LONGEST = 3, 120
 _READ_CHARS, _MOST_VALUES = 50_000, 200
 
@@ -38,12 +39,11 @@ class Taken(NamedTuple):
     turn: int
 
 
-class _Text(NamedTuple):
-    """The first `end` messages, end to end."""
+class _Words(NamedTuple):
+    """Of each full stretch among the first `end` messages."""
 
     end: int
-    text: str
-    starts: list[int]
+    stretches: tuple[frozenset[str], ...]
 
 
 @dataclass
@@ -81,10 +81,9 @@ def taken_values(request: Request, history: History, reply: Iterable[Message]) -
         return []
     newest = next((at for at in reversed(range(len(history))) if not history.messages[at].is_result), 0)
     given = [*(message.text for message in request.instructions(history.encoding)), str(request.schemas)]
-    always, (_, text, starts) = "\n".join(given), _text_of(history)
-    places = ((value, _last_place(text, value)) for value in values if _last_place(always, value) < 0)
-    sources = ((value, bisect_right(starts, place) - 1) for value, place in places if place >= 0)
-    return [Taken(value, at, history.turns[at]) for value, at in sources if at < newest]
+    always, stretches = "\n".join(given), _stretches_of(history)
+    sources = ((value, _last_holder(history, stretches, value)) for value in values if not _holds(always, value))
+    return [Taken(value, at, history.turns[at]) for value, at in sources if at is not None and at < newest]
 
 
 def missing(taken: Sequence[Taken], history: History, state: State) -> list[Taken]:
@@ -93,7 +92,7 @@ def missing(taken: Sequence[Taken], history: History, state: State) -> list[Take
     if not doubtful:
         return []
     text = "\n".join(_prompt_texts(history, state))
-    return [each for each in doubtful if _last_place(text, each.value) < 0]
+    return [each for each in doubtful if not _holds(text, each.value)]
 
 
 def _prompt_texts(history: History, state: State) -> Iterator[str]:
@@ -103,23 +102,34 @@ def _prompt_texts(history: History, state: State) -> Iterator[str]:
     yield from (f"{line.sender} {line.subject}\n{line.text}" for block in state.blocks for line in block.lines)
 
 
-def _text_of(history: History) -> _Text:
-    known = history.memo.furthest(_Text, len(history), _Text(0, "", []))
-    texts, starts, size = [known.text], list(known.starts), len(known.text)
-    for message in history.messages[known.end :]:
-        starts.append(size)
-        texts.append(message.quotable + "\n")
-        size += len(texts[-1])
-    history.memo.put(_Text, known := _Text(len(history), "".join(texts), starts))
-    return known
+def _last_holder(history: History, stretches: Sequence[frozenset[str]], value: str) -> int | None:
+    """The latest message that holds `value`. Stretches that lack one of its words are not read."""
+    words = {word for word in _WORD.findall(value) if word.isascii() == value.isascii()}
+    for number in reversed(range(len(stretches) + 1)):
+        if number == len(stretches) or words <= stretches[number]:
+            start = number * _STRETCH_MESSAGES
+            for at in reversed(range(start, min(len(history), start + _STRETCH_MESSAGES))):
+                if value in (text := history.messages[at].quotable) and _holds(text, value):
+                    return at
+    return None
 
 
-def _last_place(text: str, value: str) -> int:
+def _stretches_of(history: History) -> tuple[frozenset[str], ...]:
+    known = history.memo.furthest(_Words, len(history), _Words(0, ()))
+    ends = range(known.end + _STRETCH_MESSAGES, len(history) + 1, _STRETCH_MESSAGES)
+    if ends:
+        texts = ("\n".join(each.quotable for each in history.messages[end - _STRETCH_MESSAGES : end]) for end in ends)
+        known = _Words(ends[-1], (*known.stretches, *(frozenset(_WORD.findall(text)) for text in texts)))
+        history.memo.put(_Words, known)
+    return known.stretches
+
+
+def _holds(text: str, value: str) -> bool:
     """As a whole: 598 is not in 5980."""
     end = len(text)
     while (at := text.rfind(value, 0, end)) >= 0:
         edges = text[at - 1 : at] * value[0].isalnum() + text[at + len(value) : at + len(value) + 1]
         if not value.isascii() or not any(edge.isascii() and (edge.isalnum() or edge == "_") for edge in edges):
-            return at
+            return True
         end = at + len(value) - 1
-    return -1
+    return False

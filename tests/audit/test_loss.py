@@ -1,11 +1,16 @@
 """The two figures that a user decides on: what folding costs, and what it loses."""
 
 import json
+import random
 
 import pytest
 from aiohttp import web
 
-from ctxfold.policies.explain.loss import values_in
+from ctxfold.policies.conversation.history import History
+from ctxfold.policies.explain.loss import taken_values, values_in
+from ctxfold.policies.formats.registry import CHAT
+from ctxfold.policies.text.json import dump
+from ctxfold.policies.text.tokens import BUNDLED_ENCODING
 from tests.audit.support import cli_json
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, requests_of, small_talk, system, tool_step, user
@@ -25,6 +30,22 @@ def test_what_counts_as_a_value():
     text = "So I ran src/app.py with max_rows=1,450 and getRows for Ana in 《三体》: "
     text += "see SO-48213, a@b.org, 2nd of 10 in 2027."
     assert values_in(text) == ["src/app.py", "max_rows", "1,450", "getRows", "Ana", "三体", "SO-48213", "a@b.org"]
+
+
+def test_a_value_is_traced_to_the_latest_message_that_holds_it_whole():
+    rng, values = random.Random(0), ["598", "SO-48213", "src/app.py", "max_rows", "三体"]
+    said = [*values, "5980", "SO-482130", "the app.py in src", "max_rows_2", "三个体", *["nothing"] * 150]
+    texts = [f"It is {rng.choice(said)} now" for _ in range(300)]
+    request = CHAT.request_of([dump((user, assistant)[at % 2](text)) for at, text in enumerate(texts)], {})
+    history = History.empty("", CHAT, BUNDLED_ENCODING)
+    reply, found = [history.read(dump(assistant("Of 598, SO-48213, src/app.py, max_rows and 《三体》.")))], set()
+    for newest, raw in enumerate(request.conversation):
+        history = history.reading(newest, [raw])
+        latest = {value: at for at in range(newest + 1) for value in values if f" {value} " in texts[at]}
+        taken = {each.value: each.message for each in taken_values(request, history, reply)}
+        assert taken == {value: at for value, at in latest.items() if at < newest}
+        found |= taken.keys()
+    assert len(found) > 2
 
 
 def as_items(messages):
