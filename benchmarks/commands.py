@@ -1,6 +1,7 @@
 """Seconds that each command takes: on transcripts, and on a log of 1,000 requests with long histories."""
 
 import json
+import re
 import time
 from pathlib import Path
 
@@ -14,7 +15,7 @@ _CHATS, _TURNS = 5, 200
 async def measure(folder: Path) -> dict[str, float]:
     db, chat, loop = folder / "commands.db", folder / "chat.json", folder / "loop.json"
     for path, bodies in ((chat, data.chat(1, 1_000_000, 1)), (loop, data.tool_loop(1, 1000, 1))):
-        path.write_text(json.dumps(json.loads(bodies[0])["messages"]))
+        path.write_text(_with_names(json.dumps(json.loads(bodies[0])["messages"])))
     async with rig(db) as running:
         for seed in range(_CHATS):
             await play(running.proxy, data.chat(seed, 0, _TURNS), {"x-ctxfold-session": f"chat-{seed}"})
@@ -40,6 +41,11 @@ async def measure(folder: Path) -> dict[str, float]:
         "eval, a tool loop of 1,000 steps": ["eval", loop],
     }
     return figures | {f"{name}, s": await _seconds(*arguments) for name, arguments in commands.items()}
+
+
+def _with_names(transcript: str) -> str:
+    """The longest words get a capital, so that the measure of loss has values to trace."""
+    return re.sub(r"(?<= )[a-z]{12,}", lambda word: word[0].capitalize(), transcript)
 
 
 async def _seconds(*arguments: object) -> float:

@@ -20,8 +20,7 @@ from ctxfold.policies.state.extras import Extras
 from ctxfold.policies.text.embedding import LOADED, Embedder, bundled
 from ctxfold.policies.text.split import query_text
 
-# Of the budget. Most conversations end before they come this near to their first fold.
-_DUE_AT = 0.8
+_NEAR_A_FOLD = 0.8  # of the budget
 # Until a conversation has this many turns, it is one task with its steps, and nothing searches it.
 _SEARCHED_FROM_TURN = 3
 _LOADING_TOKENS = 100_000  # loading the embeddings takes as long as reading so many
@@ -38,9 +37,14 @@ class _Read(NamedTuple):
     end: int
 
 
+def is_near_a_fold(planned: Plan) -> bool:
+    return planned.tokens_sent >= _NEAR_A_FOLD * planned.budget
+
+
 def is_due(planned: Plan, policy: Policy) -> bool:
+    """Most conversations end before they come near their first fold, so nothing is done for them."""
     remembers = "summarise" in policy.strategies or "retrieve" in policy.strategies
-    is_long = planned.state.fold is not None or planned.tokens_sent >= _DUE_AT * planned.budget
+    is_long = planned.state.fold is not None or is_near_a_fold(planned)
     return remembers and is_long and planned.action in ("passed", "appended", "folded")
 
 

@@ -1,4 +1,4 @@
-"""Working ahead while the model answers, once no request has been planned for a moment."""
+"""Working ahead while the model answers, whenever no request is being planned."""
 
 import asyncio
 import time
@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import structlog
 
-from ctxfold.policies.planning.ahead import Task, is_due, work_ahead
+from ctxfold.policies.planning.ahead import Task, is_due, is_near_a_fold, work_ahead
 from ctxfold.proxy.common.logs import where
 from ctxfold.proxy.common.offload import compute
 from ctxfold.proxy.context.entries import Prepared
 
 # A server that is never idle must not keep histories alive that its cache has dropped.
 _MOST_WAITING_BYTES = 32 << 20
-# A model takes far longer to answer. A server that has no such gaps does less in all by leaving the work to its folds.
+# Work waits for such a pause, unless a fold is near: then even a busy server spreads its cost over the last turns.
 _IDLE_SECONDS = 0.005
 _SLICE_SECONDS = 0.002  # then the event loop gets its turn
 _BYTES_PER_TOKEN = 16  # for `compute`: this work is slower than parsing, so a long message goes to a thread sooner
@@ -42,13 +42,13 @@ class WorkAhead:
             yield
         finally:
             self._planning -= 1
-            self._idle_at = time.perf_counter() + _IDLE_SECONDS
             if self._waiting and not self._planning and self._worker is None:
                 self._worker = asyncio.create_task(self._work())
 
     def add(self, prepared: Prepared) -> None:
         """Call it while paused."""
         inputs, planned, policy = prepared.inputs, prepared.plan, prepared.incoming.policy
+        self._idle_at = time.perf_counter() + (0 if planned and is_near_a_fold(planned) else _IDLE_SECONDS)
         if not (planned and inputs.kind == "chat" and is_due(planned, policy)):
             return
         history, conversation = inputs.history, (prepared.row["tenant"], prepared.row["session"])
@@ -64,6 +64,7 @@ class WorkAhead:
 
     async def _work(self) -> None:
         try:
+            await asyncio.sleep(0)  # the request goes out first
             while self._waiting and not self._planning:
                 if time.perf_counter() >= self._idle_at:
                     await self._work_briefly()

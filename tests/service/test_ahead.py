@@ -1,5 +1,7 @@
 """Work that is done ahead of a fold, and what the server keeps between requests."""
 
+import asyncio
+
 import pytest
 
 from ctxfold.policies.extraction import statements
@@ -45,15 +47,15 @@ async def test_a_fold_reads_only_what_came_since_the_model_last_answered(start, 
     assert 0 < len(read) <= 2
 
 
-async def test_nothing_is_done_ahead_without_a_pause(start, upstream, monkeypatch):
+@pytest.mark.parametrize("pause", [0, 3600], ids=["an idle server", "a busy one"])
+async def test_far_from_a_fold_work_waits_for_a_pause(start, monkeypatch, pause):
     read = []
     monkeypatch.setattr(ahead, "_read", lambda *_: read.append(1))
-    monkeypatch.setattr("ctxfold.proxy.context.ahead._IDLE_SECONDS", 3600)
+    monkeypatch.setattr("ctxfold.proxy.context.ahead._IDLE_SECONDS", pause)
     proxy = await start(budget=2000)
-    for messages in requests_of(TALK):
-        await proxy.chat(messages)
-    assert not read
-    assert "KD-7731" in upstream.last.text
+    await proxy.chat(TALK)
+    await (asyncio.sleep(0.2) if pause else finished_ahead(proxy))
+    assert bool(read) == (not pause)
 
 
 async def test_a_fault_in_working_ahead_harms_no_request(start, upstream, monkeypatch):
