@@ -27,7 +27,7 @@ from ctxfold.policies.text.tokens import counter
 
 _LIKELY = 0.01
 _SMALLEST_LINE_TOKENS = 15
-# A sentence is searched for once its chance would pay for so many. Below that, a search hardly ever leads to a note.
+# A sentence is searched for once its chance would pay for so many. Just below, one search in ten leads to a note.
 _LEAST_SEARCHED_TOKENS = 4 * FRAME_TOKENS
 
 
