@@ -8,7 +8,6 @@ import subprocess
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 
-from ctxfold.storage.records import Filter, each_record
 from tests.support.proxies import CTXFOLD, run_cli
 from tests.support.talk import assistant, requests_of, small_talk, system, user
 
@@ -32,13 +31,6 @@ async def play(proxy, messages, **options):
     for sent in earlier:
         await proxy.chat(sent, **options)
     return await send(proxy, last, **options)
-
-
-async def all_records(proxy):
-    records = []
-    await proxy.services.writer.flush()
-    await proxy.services.database.read(each_record, Filter(), lambda _, record: records.append(record))
-    return records
 
 
 async def cli_json(*arguments, status=0, **options):

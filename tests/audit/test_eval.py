@@ -11,7 +11,7 @@ from ctxfold.proxy.audit.cases import read_cases
 from ctxfold.proxy.audit.evaluation import Contender, Script, mentions
 from ctxfold.proxy.costs.prices import PriceList
 from ctxfold.proxy.costs.spend import Accountant
-from tests.audit.support import all_records, cli_json, long_talk, on_terminal, play, send
+from tests.audit.support import cli_json, long_talk, on_terminal, play, send
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, small_talk, tool_step, user
 from tests.support.upstream import completion
@@ -49,7 +49,7 @@ async def test_eval_plans_the_prompts_that_the_proxy_sends(start, upstream, tmp_
         json.loads(contender.run(case, Script(case, "cl100k_base_offline"), 1000).body)["messages"]
         == upstream.last.messages
     )
-    sent = [record.row["tokens_sent"] for record in await all_records(proxy)]
+    sent = [record.row["tokens_sent"] for record in await proxy.records()]
     assert (contender.spend.calls, contender.spend.tokens_sent) == (len(sent), sum(sent))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from ctxfold.policies.explain.find import find
 from ctxfold.proxy.audit.logged import caveats, explain_record
-from tests.audit.support import ESCAPES, all_records, cli_json, is_inert, long_talk, play, send
+from tests.audit.support import ESCAPES, cli_json, is_inert, long_talk, play, send
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, small_talk, system, tool_step, user
 from tests.support.upstream import text_of
@@ -31,7 +31,7 @@ async def test_an_explanation_accounts_for_exactly_what_the_upstream_received(st
     proxy = await start(budget=rng.choice([700, 1500]), policy=["default", "support", "coding", "truncate"][seed])
     await play(proxy, random_talk(rng))
 
-    records = await all_records(proxy)
+    records = await proxy.records()
     assert any(record.state.fold for record in records)
     for record, received in zip(records, upstream.chats, strict=True):
         explanation, sent = explain_record(record), received.messages
@@ -143,7 +143,7 @@ async def test_what_the_application_and_the_profile_add_is_shown_until_it_is_era
     assert (shown.returncode, "erased" in shown.stdout, "peanuts" in shown.stdout) == (0, True, False)
 
 
-async def test_unusual_records_say_what_they_are(start, upstream, tmp_path):
+async def test_unusual_records_say_what_they_are(start, tmp_path):
     (tmp_path / "shadow.yaml").write_text("shadow: true")
     proxy = await start(budget=1000, policies={"shadow": str(tmp_path / "shadow.yaml")})
 

@@ -71,6 +71,7 @@ def session_file(messages):
 
 WHOLE = [*TALK, assistant(ANSWER)]
 WITH_A_STEP = [*WHOLE[:2], *tool_step("look", {}, "none"), *WHOLE[2:]]
+WITHOUT_THE_SHOP = ANSWER.removesuffix(" Shop 5512 says so.")  # for a file that has no instructions to name it
 TRANSCRIPTS = {
     "an array of messages": json.dumps(WHOLE, indent=1),
     "a message on each line": "\ufeff" + "\r\n\r\n".join(map(json.dumps, WITH_A_STEP)),
@@ -78,7 +79,7 @@ TRANSCRIPTS = {
     "a Responses request": json.dumps({"instructions": TALK[0]["content"], "input": list(as_items(WITH_A_STEP[1:]))}),
     "Responses items": json.dumps(list(as_items(WITH_A_STEP))),
     "a Messages request": json.dumps({"system": TALK[0]["content"], "max_tokens": 9, "messages": WHOLE[1:]}),
-    "a Claude Code session": "\n".join(map(json.dumps, session_file([*WHOLE[1:-1], assistant(ANSWER[:-19])]))),
+    "a Claude Code session": "\n".join(map(json.dumps, session_file([*WHOLE[1:-1], assistant(WITHOUT_THE_SHOP)]))),
 }
 
 

@@ -15,7 +15,7 @@ from ctxfold.proxy.audit.traffic import Recheck
 from ctxfold.proxy.cli.replaying import replay_one
 from ctxfold.proxy.config.settings import Config
 from ctxfold.storage.pieces import NOTHING
-from tests.audit.support import ESCAPES, all_records, cli_json, damage, is_inert, long_talk, play, send
+from tests.audit.support import ESCAPES, cli_json, damage, is_inert, long_talk, play, send
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, requests_of, small_talk, user
 from tests.support.upstream import serving_upstream
@@ -97,7 +97,7 @@ async def test_a_summariser_is_not_needed_for_replay_and_its_calls_are_explained
             await proxy.chat(messages)
             await asyncio.gather(*proxy.services.planner._summariser._tasks)
             await proxy.services.writer.flush()
-    records, reader = await all_records(proxy), Reader()
+    records, reader = await proxy.records(), Reader()
 
     outcomes = {(record.row["kind"], check(record, reader).outcome) for record in records}
     assert outcomes == {("chat", "same"), ("summary", "unplanned")}
@@ -143,7 +143,7 @@ async def test_a_comparison_predicts_what_the_other_policy_really_sends(start, d
     real = (await cli_json("replay", "--session", "b", *flags))["policies"][1]
     assert predicted | {"policy": ""} == real | {"policy": ""}
     assert itself | {"policy": ""} == logged | {"policy": ""}
-    records = [record.row for record in await all_records(proxy) if record.row["session"] == "a"]
+    records = [record.row for record in await proxy.records() if record.row["session"] == "a"]
     assert (full["tokens"], logged["tokens"]) == tuple(sum(r[n] for r in records) for n in ("tokens_in", "tokens_sent"))
 
 
@@ -153,7 +153,7 @@ async def test_bulk_replay_reads_each_message_once(start, monkeypatch):
     for turn in zip(*map(requests_of, talks), strict=True):
         for messages in turn:
             await proxy.chat(messages)
-    records, read, recheck = await all_records(proxy), [], Recheck()
+    records, read, recheck = await proxy.records(), [], Recheck()
     original = CHAT.read_message
     monkeypatch.setattr(CHAT, "read_message", lambda raw, count: read.append(raw) or original(raw, count))
 

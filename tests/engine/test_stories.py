@@ -1,4 +1,4 @@
-"""Conversations that went wrong in production, in both languages and several wordings."""
+"""Conversations in which a fold could lose or distort what was said, in both languages and several wordings."""
 
 import re
 
@@ -16,14 +16,14 @@ def language_of(text):
     return "zh" if re.search("[一-鿿]", text) else "en"
 
 
-def story(*turns, gap=32):
+def story(*turns):
     """User turns, or (user, reply) pairs. Each `...` stands for enough talk to force three folds."""
     said = [turn for turn in turns if turn is not ...]
     language = language_of(str(said))
     messages = [system()]
     for number, turn in enumerate(turns):
         if turn is ...:
-            messages += small_talk(gap, language, number)
+            messages += small_talk(32, language, number)
         else:
             text, reply = turn if isinstance(turn, tuple) else (turn, "好的。" if language == "zh" else "Noted.")
             messages += [user(text), assistant(reply)]

@@ -11,6 +11,7 @@ import pytest
 from tests.faults.support import ask, assert_all_on_record, bodies_at, load, records_in, stop
 from tests.support.proxies import as_process
 from tests.support.upstream import completion, event
+from tests.support.waiting import eventually
 from tests.transport.support import (
     CHAT,
     END,
@@ -18,7 +19,6 @@ from tests.transport.support import (
     chat_body,
     connect_to,
     error_of,
-    eventually,
     raw_request,
     raw_upstream,
 )

@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -17,29 +16,24 @@ from tests.faults.support import ask, assert_all_on_record, bodies_at, load, rec
 from tests.faults.test_network import refuses_connections
 from tests.support.proxies import in_process, run_cli
 from tests.support.talk import assistant, requests_of, small_talk, user
-from tests.transport.support import eventually, long_talk
+from tests.support.waiting import eventually
+from tests.transport.support import long_talk
 
 pytestmark = pytest.mark.soak
-
-
-def workers_of(proxy):
-    pid = proxy.process.pid
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return {int(child) for child in children if b"spawn_main" in Path(f"/proc/{child}/cmdline").read_bytes()}
 
 
 @pytest.mark.both_databases
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 async def test_workers_share_a_database_and_a_dead_one_is_replaced(launch, upstream, db):
     proxy = await launch("--workers", 2, "--budget", 700)
-    first = workers_of(proxy)
+    first = proxy.workers()
     assert len(first) == 2
     async with load(proxy) as statuses:
         await eventually(lambda: statuses[200] > 60)
         assert set(statuses) == {200}
         for worker in first:
             os.kill(worker, signal.SIGKILL)
-        await eventually(lambda: len(workers_of(proxy) - first) == 2)
+        await eventually(lambda: len(proxy.workers() - first) == 2)
         served = statuses[200]
         await eventually(lambda: statuses[200] > served + 30)
 

@@ -13,7 +13,8 @@ from contextlib import closing, contextmanager
 import pytest
 
 from tests.faults.support import ask, assert_all_on_record, bodies_at, load, records_in, stop
-from tests.transport.support import CHAT, HeldStream, chat_body, error_of, eventually, long_talk
+from tests.support.waiting import eventually
+from tests.transport.support import CHAT, HeldStream, chat_body, error_of, long_talk
 
 pytestmark = pytest.mark.soak
 
@@ -65,7 +66,7 @@ async def test_a_full_disk_refuses_clearly_sends_nothing_and_recovers(launch, up
     assert set(statuses) <= {200, 503}
     assert not any(b"while it is full" in body for body in bodies_at(upstream))
     await stop(proxy)
-    assert b"first last" in (await records_in(db))[0].reply  # it waited for room
+    assert b"first last" in (await records_in(db))[0].reply  # the reply was logged once the disk had room
     await assert_all_on_record(db, bodies_at(upstream))
 
 

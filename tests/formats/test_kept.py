@@ -27,7 +27,7 @@ async def go_on(client, model):
         await client.say(f"Audit {calls} more.")
         yield
     await client.chat(12)
-    assert record_of(13) not in json.dumps((await client.proxy.record()).sent.decode())
+    assert record_of(13) not in (await client.proxy.record()).sent.decode()
     yield
 
 
@@ -106,7 +106,7 @@ async def test_the_memory_stands_after_a_compaction_block(start, model, upstream
     assert "<ctxfold-memory>" in upstream.last.messages[2]["content"][0]["content"]
 
 
-async def test_turns_that_follow_a_brief_result_in_its_message_are_the_users(start, upstream, model):
+async def test_turns_that_follow_a_brief_result_in_its_message_are_the_users(start, upstream):
     """As with pydantic-ai's output tools."""
     client = Client(await start(budget=1500), "messages")
     said = [

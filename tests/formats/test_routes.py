@@ -14,11 +14,10 @@ from ctxfold.proxy.server.reading import check_serves
 from ctxfold.storage.records import Filter, count_requests
 from tests.formats.client import TASK, TOOLS, Client, both_formats, lookups, sent_text
 from tests.formats.strict import sse
-from tests.support.proxies import ADMIN_TOKEN, run_cli
+from tests.support.proxies import AS_ADMIN, run_cli
 from tests.support.talk import small_talk, user
 from tests.support.upstream import open_stream
 
-ADMIN = {"authorization": f"Bearer {ADMIN_TOKEN}"}
 STATE = "/ctxfold/v1/sessions/s/state"
 LONG = [
     user("My locker code is 48213."),
@@ -149,7 +148,7 @@ async def test_an_agents_other_conversations_do_not_mix_with_its_session(start, 
 
 @both_formats
 @pytest.mark.parametrize("where", ["status", "body", "stream"])
-async def test_an_overflow_is_retried(start, upstream, model, format, where):
+async def test_an_overflow_is_retried(start, upstream, format, where):
     error = {"code": "context_length_exceeded", "message": "prompt is too long: 2900 tokens > 2000 maximum"}
 
     async def refuse_once(request):
@@ -228,13 +227,13 @@ async def test_what_is_not_managed_says_so_and_loses_ctxfolds_field(start, upstr
     assert (
         await proxy.http.get("/v1/responses", headers={"upgrade": "websocket", "connection": "upgrade"})
     ).status == 426
-    metrics = await (await proxy.http.get("/ctxfold/metrics", headers=ADMIN)).text()
+    metrics = await (await proxy.http.get("/ctxfold/metrics", headers=AS_ADMIN)).text()
     assert 'ctxfold_unmanaged_total{reason="route"} 3.0' in metrics
     assert 'ctxfold_unmanaged_total{reason="bypass"} 1.0' in metrics
 
 
 @both_formats
-async def test_the_commands_the_inspector_and_the_library(start, upstream, model, format, db, tmp_path):
+async def test_the_commands_the_inspector_and_the_library(start, upstream, model, format, db):
     client, context = Client(await start(budget=1500), format, session="s"), ctxfold.Context(1500)
     model.calls = lookups(14)
     client.add(TASK)
@@ -244,7 +243,7 @@ async def test_the_commands_the_inspector_and_the_library(start, upstream, model
         assert prompt.messages == upstream.last.messages
     record = await client.proxy.record()
     assert sum(part.tokens for part in prompt.explain().parts) == record.row["tokens_sent"]
-    page = await (await client.proxy.http.get(f"/ctxfold/ui/requests/{record.row['id']}", headers=ADMIN)).text()
+    page = await (await client.proxy.http.get(f"/ctxfold/ui/requests/{record.row['id']}", headers=AS_ADMIN)).text()
     assert all(text in page for text in ("You audit stock.", "look_up", "Done."))
     for command, expected in (
         (["log", "show", "last"], "Record 13"),

@@ -3,11 +3,10 @@
 import itertools
 
 from ctxfold.storage.tables import requests
-from tests.support.proxies import ADMIN_TOKEN
+from tests.support.proxies import AS_ADMIN
 from tests.support.talk import assistant, requests_of, small_talk, system, user
 
-AS_ADMIN = {"authorization": f"Bearer {ADMIN_TOKEN}"}
-NOON = 1_790_000_000.0  # 2026-09-21T14:13:20Z
+LOGGED_AT = 1_790_000_000.0  # 2026-09-21T14:13:20Z
 
 _numbers = itertools.count()
 
@@ -32,7 +31,7 @@ def row(**columns):
     """A row of the log with figures and no text behind it."""
     names = {"kind": "chat", "tenant": "shop", "session": "s", "model": "m", "policy": "default", "action": "passed"}
     sizes = {"tokens_in": 100, "tokens_sent": 100, "tokens_fixed": 0, "reused_in": 0, "reused_sent": 0}
-    rest = {"at": NOON, "attempt": 1, "turn": 1, "plan_ms": 1, "preview": "", "status": 200}
+    rest = {"at": LOGGED_AT, "attempt": 1, "turn": 1, "plan_ms": 1, "preview": "", "status": 200}
     unset = {column.name: None for column in requests.c if column.nullable}
     return unset | names | sizes | rest | {"id": f"r{next(_numbers)}", "leaf": b"", "manifest": b"gone"} | columns
 

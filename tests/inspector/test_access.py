@@ -1,8 +1,8 @@
 import aiohttp
 import pytest
 
-from tests.inspector.support import AS_ADMIN, admin
-from tests.support.proxies import ADMIN_TOKEN, KEY
+from tests.inspector.support import admin
+from tests.support.proxies import ADMIN_TOKEN, AS_ADMIN, KEY
 from tests.support.talk import user
 
 VIEWS = ("", "/facts", "/snapshots", "/what-if?policy=qa", "/received", "/sent", "/reply")

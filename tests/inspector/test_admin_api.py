@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ctxfold.storage import search
 from ctxfold.storage.search import Search, find_requests, find_sessions, requests_around, with_calls
-from tests.inspector.support import NOON, admin, insert, row
+from tests.inspector.support import LOGGED_AT, admin, insert, row
 from tests.support.proxies import ADMIN_TOKEN
 from tests.support.talk import user
 from tests.support.upstream import completion
@@ -42,7 +42,7 @@ async def test_a_request_that_just_ended_is_listed_and_shown_in_full(start, upst
 async def test_filters_and_search_take_text_literally(start):
     proxy = await start()
     rows = [
-        row(preview="100% sure", at=NOON - 60),
+        row(preview="100% sure", at=LOGGED_AT - 60),
         row(preview="1000 Sure", user="ann"),
         row(preview="a_b/c\\ '发票'", model="other", error="boom"),
         row(preview="axb", tenant="bank", action="folded", session="Ticket-7"),
@@ -61,7 +61,7 @@ async def test_filters_and_search_take_text_literally(start):
         ({"failed": "true"}, [2]),
         ({"tenant": "bank", "action": "folded"}, [3]),
         ({"tenant": "shop", "action": "folded"}, []),
-        ({"since": str(NOON - 1)}, [3, 2, 1]),
+        ({"since": str(LOGGED_AT - 1)}, [3, 2, 1]),
         ({"since": "2026-09-21T14:13:00Z"}, [3, 2, 1]),
     ]:
         assert await previews(proxy, **query) == [rows[at]["preview"] for at in expected], query

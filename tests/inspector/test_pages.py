@@ -10,8 +10,8 @@ from aiohttp import web
 from benchmarks.large_log import generate
 from ctxfold.policies.explain.provenance import Part
 from ctxfold.proxy.admin.panes import excerpt
-from tests.inspector.support import AS_ADMIN, admin, insert, play, row, support_talk
-from tests.support.proxies import run_cli
+from tests.inspector.support import admin, insert, play, row, support_talk
+from tests.support.proxies import AS_ADMIN, run_cli
 from tests.support.talk import assistant, small_talk, system, user
 
 VIEWS = ("", "/changes", "/facts", "/snapshots", "/what-if", "/what-if?policy=support", "/what-if?policy=passthrough")
@@ -125,4 +125,4 @@ def test_an_excerpt_keeps_the_text_and_marks_every_quotation():
 @pytest.mark.soak
 async def test_the_benchmark_generates_a_log_that_verifies(db):
     await generate(db, total=1000, long_turns=5)
-    assert (await run_cli("verify", "--db", db)).stdout.startswith(("1000 intact, 0", "1,000 intact, 0"))
+    assert (await run_cli("verify", "--db", db)).stdout.startswith("1,000 intact, 0")

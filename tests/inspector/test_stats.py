@@ -9,7 +9,7 @@ from ctxfold.policies.settings.schema import convert
 from ctxfold.proxy.config.settings import Config
 from ctxfold.proxy.stats.report import build_report
 from ctxfold.storage.records import Filter
-from tests.inspector.support import NOON, insert, row
+from tests.inspector.support import LOGGED_AT, insert, row
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, small_talk, user
 from tests.support.upstream import completion
@@ -127,7 +127,7 @@ async def test_each_warning_names_its_session_and_healthy_sessions_get_none(data
 @pytest.mark.both_databases
 async def test_the_command_groups_and_filters(database, db):
     hostile = "evil\x1b[2J\nWarnings: none"
-    rows = [row(**FOLDED), row(**FOLDED, at=NOON + 86400, policy="qa"), row(tenant="bank", model=hostile)]
+    rows = [row(**FOLDED), row(**FOLDED, at=LOGGED_AT + 86400, policy="qa"), row(tenant="bank", model=hostile)]
     await insert(database, rows)
 
     async def stats(*flags):

@@ -28,7 +28,8 @@ async def proxy(start, upstream):
     async def answer(request):
         tokens = len(await request.read()) // 5
         usage = {"prompt_tokens": tokens, "prompt_tokens_details": {"cached_tokens": tokens // 2}}
-        return web.json_response(completion("Bien sûr." * (b"4o-mini" not in await request.read()), usage=usage))
+        is_summariser = b"4o-mini" in await request.read()
+        return web.json_response(completion("" if is_summariser else "Bien sûr.", usage=usage))
 
     upstream.handler, proxy = answer, await start(budget=1500, summariser={"url": upstream.url, "model": "gpt-4o-mini"})
     talk = support_talk()
@@ -78,6 +79,7 @@ async def test_from_the_overview_through_a_session(proxy, page):
     assert (await (await download.value).path()).read_bytes() == (await proxy.record()).sent
 
     await follow(page, "Facts")
+    # The newest turn is 89. A statement is shown as fading at the turn when it did, which is earlier.
     for words, expected in (("500 DOLLARS", r"outdated.*what changes it"), ("poles", r"faded (?!89)\d+")):
         await page.get_by_label("Filter the statements").fill(words)
         await page.keyboard.press("Enter")
@@ -125,7 +127,7 @@ async def test_a_tool_loop_with_results_out_of_order(start, page):
     await expect(page.locator("#left .line.calls")).to_have_count(2)
 
 
-async def test_what_if_counts_the_profile_and_the_small_things_work(start, page, tmp_path):
+async def test_pages_show_bypassed_calls_long_ids_a_what_ifs_profile_and_a_shadow_plan(start, page, tmp_path):
     (shadow := tmp_path / "shadow.yaml").write_text("shadow: true")
     proxy, ids = await start(budget=1500, policies={"shadow": str(shadow)}), [f"{'x' * 60}-{end}" for end in "ab"]
     await proxy.chat([user("Only bypassed")], session=ids[0], bypass="1")

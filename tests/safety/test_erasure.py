@@ -3,7 +3,6 @@
 import asyncio
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -17,14 +16,8 @@ SECRET = "My passport number is X9917402."
 SESSION = "/ctxfold/v1/sessions/s"
 
 
-async def files_hold(db, text):
-    """Read by another process: closing the file in this one would drop SQLite's locks on it."""
-    search = await asyncio.create_subprocess_exec("grep", "-qa", text, *Path(db).parent.glob("ctxfold.db*"))
-    return await search.wait() == 0
-
-
 @pytest.mark.both_databases
-async def test_a_request_takes_its_copies_in_the_session_with_it(start, upstream, db):
+async def test_a_request_takes_its_copies_in_the_session_with_it(start, upstream):
     proxy = await start()
     first = await proxy.chat([user(SECRET)], session="s")
     await proxy.http.post(f"{SESSION}/facts", json={"text": "Gold tier"})
@@ -41,7 +34,7 @@ async def test_a_request_takes_its_copies_in_the_session_with_it(start, upstream
     await proxy.http.post(f"{SESSION}/snapshots/{snapshot['id']}/restore")
     await proxy.chat([*other, assistant(), user("And?")], session="s")
     assert ("X9917402" in upstream.last.text, "Gold tier" in upstream.last.text) == (False, True)
-    assert "://" in db or not await files_hold(db, "X9917402")
+    assert not await proxy.files_hold("X9917402")
 
 
 @pytest.mark.parametrize("finisher", ["the server", "the command"])
@@ -55,11 +48,11 @@ async def test_a_scrub_that_a_reader_prevents_stays_owed(start, db, finisher, mo
         reader.executescript("BEGIN; SELECT count(*) FROM pieces;")
         assert not await erasure.erase(proxy.services.database, Target("user", "u"), 0)
         assert (await proxy.chat([user("Hello")])).status_code == 200
-        assert await files_hold(db, "X9917402")
+        assert await proxy.files_hold("X9917402")
     if finisher == "the command":
         assert (await run_cli("forget", "--user", "u", "--yes", "--db", db)).returncode == 0
     async with asyncio.timeout(20):
-        while await files_hold(db, "X9917402"):
+        while await proxy.files_hold("X9917402"):
             await asyncio.sleep(0.2)
 
 

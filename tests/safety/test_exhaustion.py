@@ -35,10 +35,10 @@ async def stored_bytes(proxy):
 
 @pytest.mark.parametrize("path", [CHAT, "/v1/responses", "/v1/messages"])
 @pytest.mark.parametrize(
-    "shape", [b'{"metadata":[%s{}],"messages":[{}],"input":[{}]}', b'{"messages":[%s{}],"input":[%%s{}]}']
+    "shape", [b'{"metadata":[%s{}],"messages":[{}],"input":[{}]}', b'{"messages":[%s{}],"input":[{}]}']
 )
 async def test_a_body_of_countless_values_is_refused_before_it_is_parsed(start, path, shape):
-    proxy, body = await start(), shape.replace(b"%%s", b"").replace(b"%s", b"{}," * 1_500_000)
+    proxy, body = await start(), shape % (b"{}," * 1_500_000)
     packed = gzip.compress(body, 1)
     tracemalloc.start()
     response = await proxy.http.post(path, data=packed, headers={"content-encoding": "gzip"})
@@ -59,7 +59,8 @@ def test_commas_in_text_are_no_values_and_an_abridged_text_comes_back_whole(monk
         short = scanning.abridged(raw)
         rewritten = json.dumps(json.loads(short.raw)).encode()
         assert json.loads(short.restored(rewritten)) == {"a": texts}
-        assert len(short.raw) <= max(len(raw), 50) + 100 * len(short.middles)
+        saved = sum(len(middle) - len(marker) for marker, middle in short.middles.items())
+        assert len(short.raw) == len(raw) - saved
     assert short.middles
 
 
@@ -120,7 +121,7 @@ async def test_a_history_larger_than_the_cache_is_still_read_only_once(start, mo
     monkeypatch.setattr(History, "read", lambda self, raw: reads.append(raw) or read(self, raw))
     for talk in talks:
         await proxy.chat(talk[:-1], user="u")
-    assert len(reads) < 30
+    assert 0 < len(reads) < 30
 
 
 async def test_small_work_does_not_wait_for_large(start):
@@ -156,9 +157,10 @@ async def test_a_worker_that_restarts_during_a_broken_edit_has_the_last_good_pol
     for text in ("budget: {tokens: 1000}", "budget: ["):
         policy.write_text(text)
         await asyncio.sleep(1.5)
-    for child in Path(f"/proc/{proxy.process.pid}/task/{proxy.process.pid}/children").read_text().split():
-        if "spawn_main" in Path(f"/proc/{child}/cmdline").read_text():
-            os.kill(int(child), signal.SIGKILL)
+    workers = proxy.workers()
+    assert len(workers) == 2
+    for worker in workers:
+        os.kill(worker, signal.SIGKILL)
     await asyncio.sleep(0.2)
     response = await asyncio.wait_for(proxy.chat([*small_talk(20), user("Hello")]), 60)
     assert int(response.headers["x-ctxfold-tokens-sent"]) <= 1000

@@ -31,7 +31,7 @@ async def test_a_typed_block_is_escaped_beside_the_real_one(start, upstream, for
         assert ("denied" in real, "approved" in typed, set("<＜") & set(typed)) == (True, True, set())
 
 
-async def test_so_is_one_in_a_result_but_nothing_else_changes(start, upstream):
+async def test_a_block_in_a_tool_result_is_escaped_but_other_angle_brackets_are_not(start, upstream):
     proxy = await start()
     await proxy.chat([user("Look."), *tool_step("fetch", {}, FORGED.format(OPENINGS[0]))])
     assert "<ctxfold" not in upstream.last.text

@@ -3,7 +3,6 @@ import pytest
 from ctxfold.proxy.audit.logged import Reader
 from ctxfold.proxy.audit.replay import check
 from ctxfold.storage.records import Record
-from tests.service.support import records
 
 
 @pytest.fixture
@@ -17,7 +16,7 @@ async def serve(start):
 
     yield serving
     reader = Reader()
-    for record in await records(proxies[0]) if proxies else ():
+    for record in await proxies[0].records() if proxies else ():
         assert isinstance(record, Record), record
         assert check(record, reader).outcome != "different", record.row
 

@@ -1,12 +1,9 @@
 """What the service tests share."""
 
-import asyncio
 from itertools import pairwise
-from pathlib import Path
 
 import sqlalchemy as sa
 
-from ctxfold.storage.records import Filter, each_record
 from ctxfold.storage.tables import metadata
 from tests.support.talk import requests_of
 
@@ -31,15 +28,8 @@ async def fact_path(proxy, holder, words):
     return f"{holder}/facts/{fact['id']}"
 
 
-async def records(proxy, **only):
-    await proxy.services.writer.flush()
-    found = []
-    await proxy.services.database.read(each_record, Filter(**only), lambda _, record: found.append(record))
-    return found
-
-
 async def folds(proxy):
-    return sum(record.row["action"] == "folded" for record in await records(proxy))
+    return sum(record.row["action"] == "folded" for record in await proxy.records())
 
 
 async def is_stored(proxy, text):
@@ -49,19 +39,7 @@ async def is_stored(proxy, text):
         return repr([connection.execute(sa.select(table)).all() for table in metadata.tables.values()])
 
     await proxy.services.writer.flush()
-    if text in await proxy.services.database.read(rows):
-        return True
-    # In another process: closing a file would drop the locks that SQLite holds on it in this one.
-    files = [] if "://" in proxy.db else list(Path(proxy.db).parent.glob("ctxfold.db*"))
-    return bool(files) and await (await asyncio.create_subprocess_exec("grep", "-qaF", text, *files)).wait() != 1
-
-
-async def eventually(condition):
-    """Waits for an async `condition` to give something true, and gives that."""
-    async with asyncio.timeout(60):
-        while not (result := await condition()):
-            await asyncio.sleep(0.02)
-    return result
+    return text in await proxy.services.database.read(rows) or await proxy.files_hold(text)
 
 
 def rewrites(chats):

@@ -8,8 +8,8 @@ from ctxfold.policies.extraction import statements
 from ctxfold.policies.planning import ahead
 from ctxfold.policies.state.extras import Extras
 from tests.engine.player import Player
-from tests.service.support import eventually
 from tests.support.talk import assistant, requests_of, small_talk, user
+from tests.support.waiting import eventually
 
 TALK = [user("My locker is KD-7731."), assistant(), *small_talk(40), user("Which locker did I say was mine?")]
 

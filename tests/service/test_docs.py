@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from ctxfold.proxy.config.settings import load_config
-from tests.service.support import records
 from tests.support.proxies import KEY, run_cli
 from tests.support.talk import user
 
@@ -32,7 +31,7 @@ async def test_the_tour_runs(serve, upstream, monkeypatch):
     _, second, third = upstream.chats
     assert second.messages[-1]["content"].startswith(blocks("applications.md", "text")[0])
     assert "allergic to peanuts" in third.text
-    assert await records(proxy) == []
+    assert await proxy.records() == []
 
 
 async def test_the_erasure_commands_run(serve, db):
@@ -41,7 +40,7 @@ async def test_the_erasure_commands_run(serve, db):
     for line in blocks("erasure.md", "sh")[0].splitlines():
         done = await run_cli(*shlex.split(line)[1:], "--db", db)
         assert done.returncode == 0, done.stderr
-    assert await records(proxy) == []
+    assert await proxy.records() == []
 
 
 @pytest.mark.parametrize("page", ["applications.md", "erasure.md", "summariser.md"])

@@ -1,10 +1,8 @@
-import asyncio
-
 import pytest
 from aiohttp import web
 
 from tests.support.talk import assistant, small_talk, user
-from tests.support.upstream import serving_upstream
+from tests.support.upstream import hangs, serving_upstream
 
 # Only the endpoint knows that the question is about this passage: they share no word, and not even a language.
 PASSAGE = "Schlüssel liegt unterm Blumentopf."
@@ -29,10 +27,6 @@ def answers_each(vector):
         return web.json_response({"data": [{"index": at, "embedding": vector(at)} for at in range(len(texts))]})
 
     return handler
-
-
-async def hangs(_):
-    await asyncio.Event().wait()
 
 
 @pytest.fixture

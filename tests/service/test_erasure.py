@@ -9,10 +9,11 @@ from ctxfold.storage import erasure, sweep
 from ctxfold.storage.pieces import Damaged
 from ctxfold.storage.tables import pieces, requests
 from ctxfold.storage.targets import Target
-from tests.service.support import SESSION, call, eventually, is_stored, play, records, said
+from tests.service.support import SESSION, call, is_stored, play, said
 from tests.support.proxies import run_cli
 from tests.support.talk import assistant, small_talk, system, user
 from tests.support.upstream import event, open_stream
+from tests.support.waiting import eventually
 
 SECRET = "QZ-90417"
 SHARED = [system(), user("Hello"), assistant(), *small_talk(12)]
@@ -48,7 +49,7 @@ async def test_forget_clears_the_files_while_serving_and_spares_shared_pieces(se
 
     assert await forget(db, *target) == {"requests": erased, "sessions": 1}
     assert not await is_stored(proxy, SECRET)
-    assert [record.sent for record in await records(proxy)] == [chat.body for chat in upstream.chats[erased:]]
+    assert [record.sent for record in await proxy.records()] == [chat.body for chat in upstream.chats[erased:]]
     await proxy.chat([user("What did I tell you to quote?")], session="s", user="ann")
     assert said(upstream.last) == ["What did I tell you to quote?"]
     await proxy.chat([*talk[: len(SHARED)], user("Go on.")], session="kept", user="bob")
@@ -65,7 +66,7 @@ async def test_forgetting_a_request_takes_only_what_no_other_holds(serve, db):
     assert not await is_stored(proxy, SECRET)
 
     await proxy.chat(leak)  # the server had cached that these pieces were stored
-    assert [SECRET.encode() in record.received for record in await records(proxy)] == [False, True]
+    assert [SECRET.encode() in record.received for record in await proxy.records()] == [False, True]
 
 
 @both
@@ -127,7 +128,7 @@ async def test_an_overflow_retry_cannot_bring_it_back(serve, upstream):
 
 
 @both
-async def test_erasures_amid_traffic_damage_nothing(serve, upstream):
+async def test_erasures_amid_traffic_damage_nothing(serve):
     replicas = [await serve(budget=1200), await serve(budget=1200)]
 
     async def come_and_go(proxy, name):
@@ -137,7 +138,7 @@ async def test_erasures_amid_traffic_damage_nothing(serve, upstream):
 
     talks = [play(proxy, SHARED, session=f"s{number}") for number, proxy in enumerate(replicas * 2)]
     played = await asyncio.gather(*talks, *map(come_and_go, replicas, ("ann", "bob")))
-    assert len(await records(replicas[0])) == sum(map(len, played[:4]))
+    assert len(await replicas[0].records()) == sum(map(len, played[:4]))
     assert not await is_stored(replicas[0], SECRET)
 
 
@@ -182,7 +183,7 @@ async def test_dropping_derived_state_keeps_the_log_and_forces_a_fold(serve, db)
     logged = len(await play(proxy, SHARED))
     assert (await forget(db, "--derived"))["states"] > 0
     await proxy.chat(SHARED[:-1])
-    found = await records(proxy)
+    found = await proxy.records()
     assert len(found) == logged + 1 and found[-1].previous.fold is None and found[-1].row["action"] == "folded"
 
 
@@ -203,14 +204,14 @@ async def test_forget_refuses_what_is_unclear(serve, db):
     for cause, done in zip(refusals, results, strict=True):
         assert done.returncode and cause in done.stderr and "Traceback" not in done.stderr
     await forget(db, "--session", "s", "--tenant", "one")
-    assert [(r.row["tenant"], r.row["session"]) for r in await records(proxy)] == [("two", "s"), ("one", label)]
+    assert [(r.row["tenant"], r.row["session"]) for r in await proxy.records()] == [("two", "s"), ("one", label)]
 
 
 @both
 async def test_verify_names_each_damaged_record(start, db):
     proxy = await start()
     ids = [(await proxy.chat([user(text)])).headers["x-ctxfold-request-id"] for text in ("One", "Two", "Three")]
-    one, two, _ = (record.history[0] for record in await records(proxy))
+    one, two, _ = (record.history[0] for record in await proxy.records())
     await execute(proxy, pieces.update().where(pieces.c.body == one).values(body=b"{}"))
     await execute(proxy, pieces.delete().where(pieces.c.body == two))
     done = await run_cli("verify", "--json", "--db", db)

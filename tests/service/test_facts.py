@@ -3,8 +3,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.service.support import SESSION, call, eventually, fact_path, play, records, rewrites
+from tests.service.support import SESSION, call, fact_path, play, rewrites
 from tests.support.talk import assistant, small_talk, system, tool_step, user
+from tests.support.waiting import eventually
 
 FACTS, SNAPSHOTS, CONTEXT, STATE = (f"{SESSION}/{name}" for name in ("facts", "snapshots", "context", "state"))
 
@@ -171,10 +172,10 @@ async def test_context_is_what_the_next_turn_sends(serve, upstream):
     await proxy.chat([user("I'm allergic to peanuts.")], session="earlier", user="ann")
     await play(proxy, [system(), user("Ticket ZX-4471 btw"), assistant(), *small_talk(20)], session="s", user="ann")
     await call(proxy, "PUT", STATE, {"status": "open"})
-    logged = len(await records(proxy))
+    logged = len(await proxy.records())
 
     context = await call(proxy, "GET", CONTEXT, params={"message": question})
-    assert len(await records(proxy)) == len(upstream.chats) == logged
+    assert len(await proxy.records()) == len(upstream.chats) == logged
     response = await proxy.chat([system(), user(question)], session="s", user="ann")
     assert context["messages"] == upstream.last.messages
     assert context["tokens"] == int(response.headers["x-ctxfold-tokens-sent"])

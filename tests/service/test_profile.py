@@ -112,7 +112,7 @@ async def test_facts_expire(serve, upstream, policy_file):
     assert (await call(proxy, "GET", ANN))["facts"] == []
 
 
-async def test_a_policy_can_switch_the_profile_off(serve, upstream, policy_file):
+async def test_a_policy_can_switch_the_profile_off(serve, policy_file):
     proxy = await serve(policy=policy_file("profile: {enabled: false}"))
     await proxy.chat([user("I'm allergic to peanuts.")], user="ann")
     assert await call(proxy, "GET", ANN) == {"id": "ann", "facts": [], "conversations": []}

@@ -8,7 +8,7 @@ from aiohttp import web
 from ctxfold.policies.conversation.align import aligned
 from ctxfold.policies.conversation.history import History
 from ctxfold.policies.formats.registry import CHAT
-from tests.service.support import SESSION, call, play, records, rewrites, said
+from tests.service.support import SESSION, call, play, rewrites, said
 from tests.support.talk import assistant, requests_of, small_talk, system, tool_step, user
 from tests.support.upstream import event, open_stream
 
@@ -140,7 +140,7 @@ async def test_a_side_request_neither_gets_nor_enters_the_memory(serve, upstream
     await proxy.chat([user("Go on.")], session="s", user="ann")
     assert upstream.last.messages[1:] == [OPENING[1], user("Go on.")]
     assert rewrites(upstream.chats[::2]) == 0
-    assert [record.row["kind"] for record in await records(proxy)] == ["chat", "side", "chat"]
+    assert [record.row["kind"] for record in await proxy.records()] == ["chat", "side", "chat"]
 
 
 async def test_a_system_prompt_that_mentions_titles_keeps_its_memory(serve, upstream):

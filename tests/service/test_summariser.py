@@ -4,9 +4,10 @@ import json
 import pytest
 from aiohttp import web
 
-from tests.service.support import call, eventually, folds, is_stored, play, records, rewrites
+from tests.service.support import call, folds, is_stored, play, rewrites
 from tests.support.talk import assistant, requests_of, small_talk, user
-from tests.support.upstream import completion, serving_upstream
+from tests.support.upstream import answers, completion, hangs, serving_upstream
+from tests.support.waiting import eventually
 
 SUMMARY = "Goal: a chat about gardens and rivers."
 TALK = [user("My ticket is ZX-4471."), assistant(), user("The cellar floods in spring."), assistant(), *small_talk(48)]
@@ -47,7 +48,7 @@ async def test_a_summary_is_made_once_logged_and_adopted_only_at_a_fold(serve, u
     assert all((SUMMARY in chat.text) == ("<ctxfold-memory>" in chat.text) for chat in upstream.chats)
     assert "The cellar floods in spring." in upstream.last.text and "yacht" not in upstream.last.text
 
-    logged = await records(proxies[0], kind="summary")
+    logged = await proxies[0].records(kind="summary")
     assert [record.sent for record in logged] == [chat.body for chat in model.chats]
     assert all(r.row["status"] == 200 and not r.row["error"] and SUMMARY.encode() in r.reply for r in logged)
     assert json.loads(model.last.body)["seed"] == 3
@@ -76,9 +77,6 @@ async def test_replicas_that_race_from_different_turns_make_one_call(serve, mode
 
 
 async def test_a_summariser_that_hangs_holds_up_no_request(serve, upstream, model):
-    async def hangs(_):
-        await asyncio.Event().wait()
-
     model.handler, proxy = hangs, await serve(**settings(model))
     await play(proxy, TALK)
     assert model.chats and await folds(proxy) >= 3 and "ZX-4471" in upstream.last.text
@@ -90,13 +88,6 @@ async def breaks_off(request):
     await response.write(b'{"choices": [{"message": {"content": "TROUBLE')
     request.transport.close()
     return response
-
-
-def answers(body, status=200):
-    async def handler(_):
-        return web.json_response(body, status=status)
-
-    return handler
 
 
 FAULTS = {
@@ -113,7 +104,7 @@ FAULTS = {
 async def test_a_failed_summary_is_logged_and_the_extractive_one_stands(serve, upstream, model, fault):
     model.handler, proxy = FAULTS[fault], await serve(**settings(model))
     await play_slowly([proxy], TALK[:44])
-    errors = [record.row["error"] for record in await records(proxy, kind="summary")]
+    errors = [record.row["error"] for record in await proxy.records(kind="summary")]
     assert errors and all(fault in error for error in errors) and len(model.chats) <= await folds(proxy) + 1
     assert not any("TROUBLE" in chat.text for chat in upstream.chats)
     assert "<ctxfold-memory>" in upstream.last.text and "ZX-4471" in upstream.last.text
@@ -123,7 +114,7 @@ async def test_a_dead_summariser_is_logged(serve, upstream):
     async with serving_upstream() as gone:
         proxy = await serve(**settings(gone))
     await play_slowly([proxy], TALK[:44])
-    assert {record.row["error"][:12] for record in await records(proxy, kind="summary")} == {"Cannot reach"}
+    assert {record.row["error"][:12] for record in await proxy.records(kind="summary")} == {"Cannot reach"}
     assert "ZX-4471" in upstream.last.text
 
 

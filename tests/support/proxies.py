@@ -15,11 +15,12 @@ from ctxfold.policies.settings.schema import convert, merged
 from ctxfold.proxy.config.settings import Config
 from ctxfold.proxy.hosting.app import running
 from ctxfold.proxy.hosting.process import address_of, bind
-from ctxfold.storage.records import read_record
+from ctxfold.storage.records import Filter, each_record, read_record
 
 CTXFOLD = str(Path(sys.executable).with_name("ctxfold"))
 KEY = "sk-test-0123456789"
 ADMIN_TOKEN = "admin-test-token"
+AS_ADMIN = {"authorization": f"Bearer {ADMIN_TOKEN}"}
 
 
 class Proxy:
@@ -50,6 +51,25 @@ class Proxy:
     async def record(self, request_id="last"):
         await self.services.writer.flush()
         return await self.services.database.read(read_record, request_id)
+
+    async def records(self, **only):
+        """Oldest first. `only` are fields of `Filter`."""
+        await self.services.writer.flush()
+        found = []
+        await self.services.database.read(each_record, Filter(**only), lambda _, record: found.append(record))
+        return found
+
+    def workers(self):
+        """The process ids of `ctxfold serve --workers N`, on Linux."""
+        pid = self.process.pid
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return {int(child) for child in children if b"spawn_main" in Path(f"/proc/{child}/cmdline").read_bytes()}
+
+    async def files_hold(self, text):
+        """Whether `text` is anywhere in the files of a SQLite database."""
+        # In another process: closing a file would drop the locks that SQLite holds on it in this one.
+        files = [] if "://" in self.db else list(Path(self.db).parent.glob("ctxfold.db*"))
+        return bool(files) and await (await asyncio.create_subprocess_exec("grep", "-qaF", text, *files)).wait() != 1
 
     async def close(self):
         await self.sdk.close()

@@ -1,5 +1,6 @@
 """A recording upstream on loopback."""
 
+import asyncio
 import json
 from contextlib import asynccontextmanager
 from typing import NamedTuple
@@ -46,6 +47,19 @@ async def open_stream(request):
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
     return response
+
+
+def answers(body, status=200):
+    """A handler that always gives this JSON."""
+
+    async def handler(_):
+        return web.json_response(body, status=status)
+
+    return handler
+
+
+async def hangs(_):
+    await asyncio.Event().wait()
 
 
 class Upstream:

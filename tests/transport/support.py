@@ -36,16 +36,6 @@ async def logged(proxy):
     return (await proxy.services.database.read(list_requests, Filter(), 100_000))[::-1]
 
 
-async def eventually(condition, seconds=30):
-    """The first true result of `condition`, which may be a coroutine function."""
-    async with asyncio.timeout(seconds):
-        while True:
-            result = condition()
-            if result := await result if asyncio.iscoroutine(result) else result:
-                return result
-            await asyncio.sleep(0.02)
-
-
 async def streamed_text(proxy, messages=None):
     stream = await proxy.sdk.chat.completions.create(model="m", messages=messages or [user("Hi")], stream=True)
     return "".join([chunk.choices[0].delta.content or "" async for chunk in stream if chunk.choices])

@@ -34,14 +34,14 @@ async def test_a_web_page_cannot_spend_a_held_key(start, upstream, path):
     assert (upstream.chats + upstream.others)[0].headers["authorization"] == "Bearer sk-held-by-ctxfold"
 
 
-async def test_a_web_page_cannot_use_the_memory_of_keyless_callers(start, upstream):
+async def test_a_web_page_cannot_use_the_memory_of_keyless_callers(start):
     proxy, origin = await start(), f"Origin: {PAGE}\r\n".encode()
     assert b"browser_request_refused" in await send_raw(proxy, raw_request(headers=origin + b"x-ctxfold-user: ann\r\n"))
     assert (await send_raw(proxy, raw_request(headers=b"x-ctxfold-user: ann\r\n"))).startswith(b"HTTP/1.1 200")
 
 
 @pytest.mark.parametrize("clients", [[], [{"name": "page", "keys": [KEY]}]])
-async def test_an_allowed_origin_gets_its_preflight_and_reply(start, upstream, clients):
+async def test_an_allowed_origin_gets_its_preflight_and_reply(start, clients):
     proxy = await start(upstream=HELD, allowed_origins=[PAGE], clients=clients)
     asking = {"authorization": "", "access-control-request-method": "POST", "access-control-request-headers": "x-a"}
     preflight = await proxy.http.options(CHAT, headers={"origin": PAGE, **asking})

@@ -4,24 +4,17 @@ import json
 
 import pytest
 import yaml
-from aiohttp import web
 
 from ctxfold.policies.settings.schema import convert, merged
 from ctxfold.proxy.config.settings import Config
 from ctxfold.proxy.hosting.check import check_all
 from tests.support.proxies import run_cli
+from tests.support.upstream import answers
 from tests.transport.support import raw_upstream, refusing_port
 
 GOOD_SUMMARY = (
     "Goal: replace a cracked shade\nDone: ordered for order 48213\nHard facts: do not leave it with neighbours"
 )
-
-
-def answering(status):
-    async def route(request):
-        return web.json_response({}, status=status)
-
-    return route
 
 
 @pytest.fixture
@@ -36,7 +29,7 @@ def check(upstream, db):
 async def test_a_whole_deployment_passes_and_nothing_is_created(upstream, tmp_path):
     upstream.reply = GOOD_SUMMARY
     upstream.routes = {
-        "/v1/models": answering(401),
+        "/v1/models": answers({}, 401),
         "/v1/embeddings": {"data": [{"index": 0, "embedding": [3.0, 4.0]}] * 64},
     }
     endpoint, path = {"url": upstream.url, "model": "small"}, tmp_path / "config.yaml"
@@ -74,7 +67,7 @@ async def test_every_policy_is_checked(check, tmp_path):
     [(200, "k", True), (401, None, True), (404, None, True), (401, "k", False), (503, None, False), (301, None, False)],
 )
 async def test_what_counts_as_reaching_the_upstream(check, upstream, status, key, ok):
-    upstream.routes["/v1/models"] = answering(status)
+    upstream.routes["/v1/models"] = answers({}, status)
     assert (await check(upstream={"api_key": key}))["upstream"][0] is ok
 
 

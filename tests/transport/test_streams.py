@@ -13,13 +13,13 @@ from aiohttp import web
 
 from ctxfold.proxy.server.exchange import Exchange
 from tests.support.upstream import event, open_stream
+from tests.support.waiting import eventually
 from tests.transport.support import (
     CHAT,
     END,
     HeldStream,
     chat_body,
     connect_to,
-    eventually,
     logged,
     raw_request,
     send_raw,
@@ -122,7 +122,7 @@ async def test_a_client_that_leaves_cancels_the_upstream_call(start, upstream):
     assert (await logged_choices(proxy))[0]["message"]["content"] == "first "
 
 
-async def test_a_client_that_leaves_before_any_reply_cancels_it_too(start, upstream):
+async def test_a_client_that_leaves_before_any_reply_cancels_the_upstream_call(start, upstream):
     cancelled = asyncio.Event()
 
     async def think(request):
@@ -205,7 +205,7 @@ async def test_thousands_of_streamed_calls_leave_nothing_behind(start, upstream)
 
     before = await play(0, 500)
     after = await play(500, 2000)
-    assert after - before < 2000 * 3  # one call that is kept holds over a hundred
+    assert after - before < 2000 * 3  # a call that leaked would keep over a hundred blocks
     assert sum(isinstance(thing, Exchange) for thing in gc.get_objects()) <= 50
     assert [row["status"] for row in await logged(proxy)] == [200] * 2500
 

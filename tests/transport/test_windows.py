@@ -10,7 +10,8 @@ from ctxfold.policies.text.tokens import counter
 from ctxfold.proxy.context import windows
 from tests.support.talk import requests_of, small_talk, user
 from tests.support.upstream import completion
-from tests.transport.support import CHAT, eventually, logged, long_talk, streamed_text
+from tests.support.waiting import eventually
+from tests.transport.support import CHAT, logged, long_talk, streamed_text
 
 LLAMA_MODELS = {"models": [{"name": "m"}], "data": [{"id": "m", "meta": {"n_ctx_train": 131072}}]}
 SERVERS = {

@@ -5,7 +5,6 @@ import pytest
 from ctxfold.policies.memory.quoting import day
 from ctxfold.proxy.audit.logged import Reader
 from ctxfold.proxy.audit.replay import check
-from tests.service.support import records
 from tests.support.talk import assistant, small_talk, user
 
 OPENING = [user("My ticket is ZX-4471.")]
@@ -25,4 +24,4 @@ async def test_dates_and_scene_names_outlast_a_change_of_policy(start, upstream,
         await replica.chat(talk, policy="coding")
         assert f"{day(then)}] My ticket is ZX-4471." in upstream.last.text
         assert [entry.scene for entry in (await replica.record()).state.timeline] == ["ticket", "chat"]
-    assert {check(record, Reader()).outcome for record in await records(proxy)} == {"same"}
+    assert {check(record, Reader()).outcome for record in await proxy.records()} == {"same"}

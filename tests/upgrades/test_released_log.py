@@ -13,8 +13,8 @@ from ctxfold.policies.state.render import HEADINGS
 from ctxfold.proxy.audit.logged import Reader, explain_record
 from ctxfold.proxy.audit.replay import check
 from tests.audit.support import cli_json
-from tests.service.support import call, is_stored, records
-from tests.support.proxies import ADMIN_TOKEN, run_cli
+from tests.service.support import call, is_stored
+from tests.support.proxies import AS_ADMIN, run_cli
 from tests.support.talk import user
 from tests.support.upstream import serving_upstream
 from tests.upgrades.write_log import DAY, FOLDER, PROFILE, SHOP, SUMMARY
@@ -50,19 +50,19 @@ async def test_every_body_is_rebuilt_as_the_upstream_received_it(db):
 
 async def test_every_record_is_explained_and_shown_as_it_was_sent(start):
     proxy, reader = await start(), Reader()
-    for record in await records(proxy):
+    for record in await proxy.records():
         assert check(record, reader).outcome in ("older", "unplanned", "erased")
-        path, headers = f"/ctxfold/ui/requests/{record.row['id']}", {"authorization": f"Bearer {ADMIN_TOKEN}"}
+        path = f"/ctxfold/ui/requests/{record.row['id']}"
         if record.row["action"] != "folded" and not record.extras.restored:
             continue
         prompt = "\n".join(message["content"] or "" for message in json.loads(record.sent)["messages"])
         lines = [part for part in explain_record(record).parts if part.block and part.layer != "frame"]
         assert lines
         assert all(line.text in prompt and line.remark in prompt for line in lines)
-        page = html.unescape(await (await proxy.http.get(path, headers=headers)).text())
+        page = html.unescape(await (await proxy.http.get(path, headers=AS_ADMIN)).text())
         assert all(f">{heading}</h3>" in page for heading in re.findall(r"(?m)^\[# (.*)\]$", prompt))
         for view in ("facts", "snapshots", "what-if?policy=qa"):
-            assert (await proxy.http.get(f"{path}/{view}", headers=headers)).status == 200
+            assert (await proxy.http.get(f"{path}/{view}", headers=AS_ADMIN)).status == 200
 
 
 async def test_a_live_session_keeps_all_that_cannot_be_derived_again(start, upstream):
@@ -80,7 +80,7 @@ async def test_a_live_session_keeps_all_that_cannot_be_derived_again(start, upst
         await proxy.chat([user("And now?")], session="shop")
     assert len(upstream.last.messages) < len(SHOP)
     assert all(text in upstream.last.text for text in (SUMMARY, DAY, "gold member", "packing"))
-    assert [entry.scene for entry in (await records(proxy, kind="chat"))[-1].state.timeline][:2] == [
+    assert [entry.scene for entry in (await proxy.records(kind="chat"))[-1].state.timeline][:2] == [
         "billing",
         "garden",
     ]
@@ -99,7 +99,7 @@ async def test_a_profile_is_kept_and_what_was_erased_stays_erased(start, upstrea
 
 
 async def test_the_log_has_a_policy_key_and_a_layer_that_are_gone(start):
-    folded = [record for record in await records(await start()) if record.row["action"] == "folded"]
+    folded = [record for record in await (await start()).records() if record.row["action"] == "folded"]
     assert json.loads(folded[0].policy_text)["recall"].keys() - set(Recall.__struct_fields__)
     assert {line.layer for record in folded for line in record.state.fold.memory.lines} - HEADINGS.keys()
 
@@ -107,4 +107,4 @@ async def test_the_log_has_a_policy_key_and_a_layer_that_are_gone(start):
 async def test_rebuilding_bytes_decodes_none_of_the_engines_types(start, monkeypatch):
     for decoder in ("decode_state", "Extras"):
         monkeypatch.setattr(f"ctxfold.storage.records.{decoder}", None)
-    assert all(record.received for record in await records(await start()))
+    assert all(record.received for record in await (await start()).records())
