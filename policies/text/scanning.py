@@ -33,7 +33,8 @@ class Abridged(NamedTuple):
 
 
 def has_more_values(raw: bytes, limit: int) -> bool:
-    if len(raw) <= limit or _separators_in(raw) <= limit:
+    """It counts commas and opening brackets, which are at most two thirds of valid JSON, as in `[],[],`."""
+    if len(raw) * 2 // 3 <= limit or _separators_in(raw) <= limit:
         return False
     count = 0
     for block in _blocks(raw):

@@ -122,7 +122,7 @@ def _tune_interpreter() -> None:
     # Start-up's objects live for ever, and cached histories hold no cycles: scanning either only causes pauses.
     gc.collect()
     gc.freeze()
-    gc.set_threshold(20_000, 20, 100)
+    gc.set_threshold(10_000, 1, 2000)  # the middle generation stays small, so that scanning it is brief
     if sys.platform != "win32":
         import resource
 

@@ -100,3 +100,8 @@ def test_a_quoted_title_is_a_name():
 def test_commas_inside_strings_are_no_values():
     assert not has_more_values(b'["%s"]' % (b"a, " * 1000), 100)
     assert has_more_values(b"[%s0]" % (b"1," * 1000), 100)
+
+
+def test_the_densest_json_is_counted_exactly():
+    raw = b"[%s[]]" % (b"[]," * 1000)
+    assert (has_more_values(raw, 2001), has_more_values(raw, 2002)) == (True, False)
