@@ -14,6 +14,7 @@ from ctxfold.policies.conversation.message import read_abridged
 from ctxfold.policies.formats.registry import FORMATS
 from ctxfold.policies.state.extras import Extras
 from ctxfold.policies.text.json import BadRequest
+from ctxfold.policies.text.split import chunks
 from ctxfold.storage.database import batches
 from ctxfold.storage.manifest import Manifest, read_manifest
 from ctxfold.storage.pieces import NOTHING, Damaged, PieceReader
@@ -23,6 +24,7 @@ from ctxfold.storage.tables import requests
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]+|[^\W_\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]+")
 _UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]")
 _MOST_BYTES = 8 << 20
+_BLOCK_CHARS = 100_000  # one search of a whole long history would hold the interpreter, and so stall every stream
 _OLD_STEP_MESSAGES = 16
 
 
@@ -62,7 +64,9 @@ def brought_by(connection: sa.Connection, numbers: Sequence[int]) -> list[Brough
 
 def words_in(text: str, *, is_query: bool = False) -> set[str]:
     """Where words are not spaced, each character and each pair. A query needs only the pairs."""
-    words = set(_WORD.findall(folded(text)))
+    words: set[str] = set()
+    for start, end in chunks(text, _BLOCK_CHARS):
+        words.update(_WORD.findall(folded(text[start:end])))
     for run in [] if text.isascii() else [word for word in words if len(word) > 1 and _UNSPACED.match(word)]:
         words.remove(run)
         words.update(map("".join, pairwise(run)), () if is_query else run)
