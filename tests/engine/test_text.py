@@ -13,6 +13,7 @@ from ctxfold.policies.text.names import names_in
 from ctxfold.policies.text.scanning import has_more_values
 from ctxfold.policies.text.split import paragraphs
 from ctxfold.policies.text.tokens import BUNDLED_ENCODING, counter
+from ctxfold.storage import texts as logged_texts
 from tests.support.talk import small_talk
 
 PIECES = [
@@ -105,3 +106,11 @@ def test_commas_inside_strings_are_no_values():
 def test_the_densest_json_is_counted_exactly():
     raw = b"[%s[]]" % (b"[]," * 1000)
     assert (has_more_values(raw, 2001), has_more_values(raw, 2002)) == (True, False)
+
+
+def test_a_long_text_is_indexed_in_blocks_that_cut_no_word(monkeypatch):
+    sizes, fold = [], logged_texts.folded
+    monkeypatch.setattr(logged_texts, "folded", lambda text: sizes.append(len(text)) or fold(text))
+    ids = [f"px{number}" for number in range(40_000)]
+    assert logged_texts.words_in(" ".join(ids) + "已发货。" * 40_000) == {*ids, "已", "发", "货", "已发", "发货"}
+    assert max(sizes) <= 100_000

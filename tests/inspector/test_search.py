@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 from aiohttp import web
 
-from ctxfold.storage import fulltext, texts
+from ctxfold.storage import fulltext
 from ctxfold.storage.tables import postings
 from tests.inspector.support import admin
 from tests.support.proxies import run_cli
@@ -77,11 +77,3 @@ async def test_every_failed_call_is_listed_with_its_cause(start, upstream, db):
     assert "its body is not kept" in await (await admin(proxy, f"ui/requests/{refused}")).text()
     for command in (["log", "show", refused], ["explain", refused], ["replay", "--all"], ["verify"], ["log", "export"]):
         assert (await run_cli(*command, "--db", db)).returncode == 0
-
-
-def test_a_long_text_is_read_in_blocks_that_cut_no_word(monkeypatch):
-    sizes, fold = [], texts.folded
-    monkeypatch.setattr(texts, "folded", lambda text: sizes.append(len(text)) or fold(text))
-    ids = [f"px{number}" for number in range(40_000)]
-    assert texts.words_in(" ".join(ids) + "已发货。" * 40_000) == {*ids, "已", "发", "货", "已发", "发货"}
-    assert max(sizes) <= 100_000
