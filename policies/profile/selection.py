@@ -67,7 +67,8 @@ class ProfileSelection:
         if self._end <= self._first_usable and not self._quoted:
             return 0
         said = self.profile.history
-        return max(said.tokens(self.profile.read_entries(self.policy)), said.tokens(indexed_messages(said), self._end))
+        unindexed = said.tokens(indexed_messages(said, self._end), self._end)
+        return max(unindexed, said.tokens(self.profile.read_entries(self.policy)))
 
     def lines(self, room: int) -> tuple[Line, ...]:
         """`room` is the most tokens that recalled passages may take."""

@@ -124,8 +124,9 @@ class Match(NamedTuple):
 _EMPTY = Index(0, np.zeros((ROWS, 0), np.int32), np.zeros(0, np.int64), Counter())
 
 
-def indexed_messages(history: History) -> int:
-    return history.memo.furthest(Index, len(history), _EMPTY).end
+def indexed_messages(history: History, end: int) -> int:
+    """Where `index_of` would go on from."""
+    return history.memo.furthest(Index, end, _EMPTY).end
 
 
 def index_of(history: History, end: int) -> Index:

@@ -140,7 +140,8 @@ def _is_remedy(prepared: Prepared, refused: Refused) -> bool:
 
 
 def _size_of_work(incoming: Incoming, history: History) -> int:
-    return max(4 * history.tokens(indexed_messages(history)), 40 * len(history), len(incoming.request.body) // 32)
+    unindexed = history.tokens(indexed_messages(history, len(history)))
+    return max(4 * unindexed, 40 * len(history), len(incoming.request.body) // 32)
 
 
 def _try_plan(incoming: Incoming, inputs: PlanInputs, attempt: int) -> tuple[Plan | None, str]:

@@ -26,7 +26,7 @@ _REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details", "think
 
 
 class _Plain(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    """Most messages are no more than this, and read three times as fast for it."""
+    """Most messages are no more than this, and read twice as fast for it."""
 
     role: Literal["user", "assistant"]
     content: Annotated[str, msgspec.Meta(min_length=1)]
