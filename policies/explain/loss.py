@@ -104,12 +104,13 @@ def _prompt_texts(history: History, state: State) -> Iterator[str]:
 
 def _last_holder(history: History, stretches: Sequence[frozenset[str]], value: str) -> int | None:
     """The latest message that holds `value`. Stretches that lack one of its words are not read."""
+    # A value beyond ASCII may match inside a word, so only its characters beyond ASCII must be there.
     words = {word for word in _WORD.findall(value) if word.isascii() == value.isascii()}
     for number in reversed(range(len(stretches) + 1)):
         if number == len(stretches) or words <= stretches[number]:
             start = number * _STRETCH_MESSAGES
             for at in reversed(range(start, min(len(history), start + _STRETCH_MESSAGES))):
-                if value in (text := history.messages[at].quotable) and _holds(text, value):
+                if _holds(history.messages[at].quotable, value):
                     return at
     return None
 

@@ -64,7 +64,7 @@ class ProfileSelection:
     @property
     def unread_tokens(self) -> int:
         """That have to be read or indexed before `lapsed` and `lines` can be given."""
-        if self._end <= self._first_usable and not self._quoted:
+        if not (self._has_others or self._quoted):
             return 0
         said = self.profile.history
         unindexed = said.tokens(indexed_messages(said, self._end), self._end)
@@ -72,7 +72,7 @@ class ProfileSelection:
 
     def lines(self, room: int) -> tuple[Line, ...]:
         """`room` is the most tokens that recalled passages may take."""
-        if self._end <= self._first_usable or not len(self._index):
+        if not (self._has_others and len(self._index)):
             return ()
         selection = Selection(self._quoter, _FACTS_TOKENS + room, lambda _: False)
         selection.add_each(map(self._fact_lines, self._chosen_facts()), _FACTS_TOKENS)
@@ -134,6 +134,11 @@ class ProfileSelection:
     def _end(self) -> int:
         """Of the other conversations' entries. It stands still while only this one goes on, and so does the index."""
         return next((at + 1 for at in reversed(range(len(self.profile.entries))) if at not in self.own), 0)
+
+    @property
+    def _has_others(self) -> bool:
+        """Whether another conversation has an entry that has not expired."""
+        return self._end > self._first_usable
 
     @lazy
     def _facts(self) -> list[Item]:

@@ -135,9 +135,7 @@ _EMPTY = Names(0, np.zeros((_ROWS, 0), np.int64))
 def names_of(history: History, end: int) -> Names:
     names = history.memo.furthest(Names, end, _EMPTY)
     if names.end < end:
-        table = np.concatenate(
-            [names.table, _own_mentions(history, list(history.read_between(names.end, end)))], axis=1
-        )
+        table = np.concatenate([names.table, _own_mentions(history, names.end, end)], axis=1)
         names = Names(end, table[:, np.argsort(table[_CODE], kind="stable")])
         history.memo.put(Names, names)
     return names
@@ -147,19 +145,16 @@ def codes_in(messages: Iterable[Message]) -> list[int]:
     return [code for message in messages for code in mentions_in(message)[_CODE::_ROWS]]
 
 
-def _own_mentions(history: History, positions: list[int]) -> NDArray[np.int64]:
+def _own_mentions(history: History, start: int, end: int) -> NDArray[np.int64]:
     """Without those in what a user's client added."""
-    mentions, places = array("I"), array("q")
-    for at in positions:
-        message = history.messages[at]
-        if found := mentions_in(message):
-            span = own_span(history, at) if message.opens_turn else (0, _SCANNED_CHARS)
-            mentions += found
-            places.extend((at, *span, len(found) // _ROWS))
-    table = np.array(mentions, np.int64).reshape(-1, _ROWS).T
-    *by_message, counts = np.array(places, np.int64).reshape(-1, 4).T
-    table[_MESSAGE], starts, ends = np.repeat(by_message, counts, axis=1)
-    own: NDArray[np.int64] = table[:, (table[_START] >= starts) & (table[_END] <= ends)]
+    read = [at for at in history.read_between(start, end) if mentions_in(history.messages[at])]
+    found = [mentions_in(history.messages[at]) for at in read]
+    counts = [len(columns) // _ROWS for columns in found]
+    table = np.frombuffer(b"".join(found), np.uint32).astype(np.int64).reshape(-1, _ROWS).T
+    table[_MESSAGE] = np.repeat(read, counts)
+    spans = [own_span(history, at) if history.messages[at].opens_turn else (0, _SCANNED_CHARS) for at in read]
+    lows, highs = np.reshape(spans, (-1, 2)).repeat(counts, axis=0).T
+    own: NDArray[np.int64] = table[:, (table[_START] >= lows) & (table[_END] <= highs)]
     return own
 
 

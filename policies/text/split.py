@@ -12,7 +12,7 @@ LONGEST_SENTENCE = 600
 _EDGE_CHARS = 600
 # It starts with a plain set of characters, which `re` searches for quickly.
 _SENTENCE_END = re.compile(r"[.!?。！？\n](?:(?<=[.!?])[\"')”]?(?=\s)|(?<=[。！？])[。！？]*[”’）]?|(?<=\n))")
-_LINE = re.compile(r"^[^\S\n]*+(\S(?:[^\n]*\S)?)[^\n]*", re.MULTILINE)  # group 1 is the line, stripped
+_LINE = re.compile(r"[^\n]+")
 _BREAKS = (("\n",), (". ", "? ", "! ", "。", "！", "？"), ("; ", ", ", "；", "，"), (" ",))
 
 
@@ -42,8 +42,7 @@ def paragraphs(text: str, usual: int, longest: int) -> Iterator[Span]:
     """Whole lines, joined up to `usual` characters. Only a line of over `longest` is cut."""
     first = last = 0
     for line in _LINE.finditer(text):
-        low, high = line.span()
-        for start, end in (line.span(1),) if high - low <= longest else chunks(text, longest, low, high):
+        for start, end in chunks(text, longest, *line.span()):
             if last and end - first > usual:
                 yield first, last
                 last = 0
