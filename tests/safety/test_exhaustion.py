@@ -59,6 +59,7 @@ def test_commas_in_text_are_no_values_and_an_abridged_text_comes_back_whole(monk
         short = scanning.abridged(raw)
         rewritten = json.dumps(json.loads(short.raw)).encode()
         assert json.loads(short.restored(rewritten)) == {"a": texts}
+        assert len(short.raw) <= max(len(raw), 50) + 100 * len(short.middles)
         saved = sum(len(middle) - len(marker) for marker, middle in short.middles.items())
         assert len(short.raw) == len(raw) - saved
     assert short.middles

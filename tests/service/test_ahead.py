@@ -28,10 +28,7 @@ def test_working_ahead_changes_no_prompt(most_tasks):
 
 
 async def finished_ahead(proxy):
-    async def is_done():
-        return proxy.services.ahead._worker is None
-
-    await eventually(is_done)
+    await eventually(lambda: proxy.services.ahead._worker is None)
 
 
 async def test_a_fold_reads_only_what_came_since_the_model_last_answered(start, upstream, monkeypatch):

@@ -5,7 +5,7 @@ import asyncio
 
 async def eventually(condition):
     """The first true result of `condition`, which may be a coroutine function."""
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(30):
         while True:
             result = condition()
             if result := await result if asyncio.iscoroutine(result) else result:
